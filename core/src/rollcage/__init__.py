@@ -1,0 +1,67 @@
+"""Run any agent on any tasks, in any sandbox, against any model, and get scored traces.
+
+The names below and `rollcage.testing` are the public interface; the other modules are private.
+Each name is imported on first use, so that `rollcage --help` costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rollcage.api import aevaluate, aresume, evaluate, resume
+    from rollcage.engine.rollout import Rollout
+    from rollcage.errors import BoxError, ContextOverflow, ProviderError, RollcageError, UsageError
+    from rollcage.records.episode import Episode
+    from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall, ToolSpec
+    from rollcage.records.task import BoxSpec, Network, Task
+    from rollcage.records.trace import Trace, Usage
+    from rollcage.specs.box import Box, Process, RunResult
+    from rollcage.specs.client import Client, Completion, Request
+    from rollcage.specs.harness import Harness
+    from rollcage.specs.hooks import hookimpl
+    from rollcage.specs.marks import group_reward, metric, reward, tool
+    from rollcage.specs.plugin import RunContext
+    from rollcage.specs.runtime import Runtime
+    from rollcage.specs.taskset import Taskset
+    from rollcage.store.run import Run
+
+_MODULES = {
+    "api": "aevaluate aresume evaluate resume",
+    "engine.rollout": "Rollout",
+    "errors": "BoxError ContextOverflow ProviderError RollcageError UsageError",
+    "records.episode": "Episode",
+    "records.messages": "Image Message Reasoning Text ToolCall ToolSpec",
+    "records.task": "BoxSpec Network Task",
+    "records.trace": "Trace Usage",
+    "specs.box": "Box Process RunResult",
+    "specs.client": "Client Completion Request",
+    "specs.harness": "Harness",
+    "specs.hooks": "hookimpl",
+    "specs.marks": "group_reward metric reward tool",
+    "specs.plugin": "RunContext",
+    "specs.runtime": "Runtime",
+    "specs.taskset": "Taskset",
+    "store.run": "Run",
+}
+
+__all__ = [
+    "Box", "BoxError", "BoxSpec", "Client", "Completion", "ContextOverflow", "Episode", "Harness", "Image",
+    "Message", "Network", "Process", "ProviderError", "Reasoning", "Request", "RollcageError", "Rollout",
+    "Run", "RunContext", "RunResult", "Runtime", "Task", "Taskset", "Text", "ToolCall", "ToolSpec", "Trace",
+    "Usage", "UsageError", "aevaluate", "aresume", "evaluate", "group_reward", "hookimpl", "metric",
+    "resume", "reward", "tool",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                value = globals()[name] = getattr(import_module(f"rollcage.{module}"), name)
+                return value
+        raise AttributeError(f"module 'rollcage' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

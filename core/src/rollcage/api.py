@@ -1,0 +1,67 @@
+"""What `rollcage eval` and `rollcage resume` do, from Python."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollcage.engine.evaluation import Evaluation
+from rollcage.engine.loop import run_to_end
+from rollcage.specs.taskset import Taskset
+from rollcage.store.run import Run
+
+Tasks = str | Path | Taskset | type[Taskset]
+
+_warn = logging.getLogger("rollcage").warning
+
+
+def evaluate(tasks: Tasks, *, output: str | Path | None = None, **config: Any) -> Run:
+    """Run an evaluation to its end, and return its folder. It also works in a notebook.
+
+    `tasks` is what the command takes, or a Taskset class or instance. The keywords are the keys of a
+    config file, such as `model`, `rollouts` and `limits={"turns": 5}`, and `base_url`. `harness`,
+    `runtime` and `client` each take an id, a dict with an `id`, a class or an instance.
+
+    Bad config or input raises `UsageError`. Episodes that end in an error do not raise: see the summary.
+    """
+    return _run(Evaluation.new(tasks, _overrides(config), Path(output) if output else None, _warn))
+
+
+async def aevaluate(tasks: Tasks, *, output: str | Path | None = None, **config: Any) -> Run:
+    """`evaluate` on the caller's event loop. Cancelling it cleans up, and keeps what had finished."""
+    path = Path(output) if output else None
+    evaluation = await asyncio.to_thread(Evaluation.new, tasks, _overrides(config), path, _warn)
+    await evaluation.run()
+    return Run(evaluation.path)
+
+
+def resume(run: str | Path | Run, *, allow_code_change: bool = False, **config: Any) -> Run:
+    """Run what is missing or in error. Pass again any plugin that was first given as an object."""
+    return _run(Evaluation.resumed(_path(run), _overrides(config), allow_code_change, _warn))
+
+
+async def aresume(run: str | Path | Run, *, allow_code_change: bool = False, **config: Any) -> Run:
+    """`resume` on the caller's event loop."""
+    arguments = _path(run), _overrides(config), allow_code_change, _warn
+    evaluation = await asyncio.to_thread(Evaluation.resumed, *arguments)
+    await evaluation.run()
+    return Run(evaluation.path)
+
+
+def _run(evaluation: Evaluation) -> Run:
+    try:
+        run_to_end(evaluation.run(), _warn)
+    except KeyboardInterrupt:
+        if evaluation.summary:
+            _warn("Interrupted. Continue with rc.resume(%r).", str(evaluation.path))
+        raise
+    return Run(evaluation.path)
+
+
+def _path(run: str | Path | Run) -> Path:
+    return run.path if isinstance(run, Run) else Path(run)
+
+
+def _overrides(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {"client.base_url" if key == "base_url" else key: value for key, value in config.items()}

@@ -1,0 +1,84 @@
+"""The command line's grammar. It imports only the standard library, so that `--help` is instant."""
+
+import argparse
+import sys
+from typing import NoReturn
+
+from rollcage import __version__
+
+_TASKS = "a .toml config, a .py file, a taskset's id, or a path that a taskset reads"
+_FLAGS = {
+    "model": (("-m", "--model"), "MODEL", "the model's name"),
+    "client.base_url": (("--base-url",), "URL", "the model's server"),
+    "client.id": (("--client",), "ID", "how to reach the model (default: http)"),
+    "harness.id": (("--harness",), "ID", "the agent program (default: default)"),
+    "runtime.id": (("--runtime",), "ID", "where commands run (default: nowhere)"),
+    "num_tasks": (("-n", "--num-tasks"), "TASKS", "take only the first tasks"),
+    "rollouts": (("-r", "--rollouts"), "ROLLOUTS", "episodes for each task (default: 1)"),
+    "concurrency": (("-c", "--concurrency"), "CONCURRENCY", "episodes at once (default: 32)"),
+}
+FLAG_KEYS = tuple(_FLAGS)
+
+
+class _Parser(argparse.ArgumentParser):
+    known: tuple[str, ...] = ()
+
+    def error(self, message: str) -> NoReturn:
+        import difflib
+
+        words = [word.partition("=")[0] for word in sys.argv[1:]]
+        for word in words if "unrecognized" in message or "invalid choice" in message else ():
+            nearest = difflib.get_close_matches(word, self.known, n=1)
+            if nearest and word in message and word not in self.known:
+                message += f". Did you mean '{nearest[0]}'?"
+                break
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="rollcage",
+        description="Run any agent on any tasks, in any sandbox, against any model.",
+        epilog="Exit status: 0 done; 1 episodes in error, or a failed check; 2 bad input; 130 interrupted.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"rollcage {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, summary: str, *keys: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        for key in keys:
+            flags, metavar, text = _FLAGS[key]
+            sub.add_argument(*flags, dest=key, metavar=metavar, help=text)
+        if keys:
+            text = "set any key of the config, as in -s limits.turns=20"
+            sub.add_argument("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+        if name != "init":
+            sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        return sub
+
+    sub = command("eval", "evaluate:start", "run tasks and score them", *_FLAGS)
+    sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
+    sub.add_argument("-o", "--output", metavar="RUN", help="the run's folder (default: a new one in runs/)")
+
+    sub = command("resume", "evaluate:resume", "run what a run lacks, and retry its errors", *_FLAGS)
+    sub.add_argument("run", metavar="RUN", help="the run's folder")
+    sub.add_argument("--allow-code-change", action="store_true", help="go on though the taskset was edited")
+
+    sub = command("tasks", "tasks:show", "print one JSON line for each task", "num_tasks")
+    sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
+
+    summary = "check that the reference solution scores and doing nothing does not"
+    sub = command("validate", "validate:check", summary, "runtime.id", "num_tasks", "concurrency")
+    sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
+
+    command("plugins", "plugins:show", "list the installed plugins and their options")
+
+    sub = command("init", "init:write", "write a taskset, or a plugin package, to start from")
+    sub.add_argument("name", metavar="NAME", nargs="?", help="the file's name, or the plugin's id")
+    sub.add_argument("--plugin", choices=("taskset", "harness", "runtime", "client"), help="write a package")
+
+    flags = {flag for sub in commands.choices.values() for flag in sub._option_string_actions}
+    parser.known = (*commands.choices, *flags)
+    return parser

@@ -1,0 +1,59 @@
+"""A run's summary, for people."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rollcage.cli.terminal import duration, one_line
+
+_SHOWN_CAUSES = 8
+
+
+def report(summary: dict[str, Any]) -> str:
+    return "\n".join(f"{label:<9} {text}" for label, text in _rows(summary) if text)
+
+
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    reward = summary["reward"]
+    if reward["mean"] is None:
+        yield "Reward", "none: no episode was scored"
+    else:
+        interval = (
+            "" if reward["low"] is None else f"95% interval {reward['low']:.3f} to {reward['high']:.3f}; "
+        )
+        basis = f"{_count(summary['scored'], 'episode')} of {_count(summary['scored_tasks'], 'task')}"
+        yield "Reward", f"{reward['mean']:.3f}  ({interval}{basis})"
+    yield "Pass", _figures({f"pass@{k}": rate for k, rate in summary["pass_at_k"].items()})
+    if len(summary["rewards"]) > 1:
+        yield "Parts", _figures(summary["rewards"])
+    yield "Metrics", _figures(summary["metrics"])
+
+    counts = {
+        "not scored": summary["episodes"] - summary["scored"] - summary["errored"] - summary["pending"],
+        "awaiting a group reward": summary["pending"],
+        "not run": summary["planned"] - summary["episodes"],
+    }
+    others = "".join(f", {count} {name}" for name, count in counts.items() if count)
+    yield "Episodes", f"{summary['scored']} scored, {summary['errored']} in error{others}"
+    yield "Stops", ", ".join(f"{count} {stop}" for stop, count in summary["stops"].items())
+    yield from _causes("Errors", summary["errors"])
+    yield from _causes("Warnings", summary["warnings"])
+    yield "Tokens", f"{summary['tokens']['input']:,} in, {summary['tokens']['output']:,} out"
+    yield "Time", duration(summary["seconds"])
+    yield "Run", summary["path"]
+
+
+def _causes(label: str, causes: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    for cause in causes[:_SHOWN_CAUSES]:
+        owner = f"{cause['owner']}: " if cause.get("owner") else ""
+        yield label, f"{cause['count']} x {owner}{one_line(cause['message'], 900)}"
+        label = ""
+    if rest := causes[_SHOWN_CAUSES:]:
+        yield "", f"{sum(cause['count'] for cause in rest)} more, in summary.json"
+
+
+def _figures(values: dict[str, float]) -> str:
+    return "  ".join(f"{one_line(name, 40)} {value:.3f}" for name, value in values.items())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,45 @@
+"""Writing to a terminal. Text from a model, a task or a box must not be able to steer it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import TextIO
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Control characters, other than tab and newline, are shown as escapes."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, width: int = 400) -> str:
+    text = inert(" ".join(text.split()))
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # A closed terminal must not end a run.
+        print(inert(text), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+@contextmanager
+def guarded_stdout() -> Iterator[TextIO]:
+    """Send what user code and its subprocesses print to stderr, and yield the real stdout."""
+    sys.stdout.flush()
+    with open(os.dup(1), "w", encoding="utf-8", errors="backslashreplace") as real:
+        os.dup2(2, 1)
+        try:
+            with redirect_stdout(sys.stderr):
+                yield real
+        finally:
+            os.dup2(real.fileno(), 1)

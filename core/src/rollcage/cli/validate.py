@@ -1,0 +1,63 @@
+"""`rollcage validate`."""
+
+import json
+from argparse import Namespace
+from contextlib import closing
+from dataclasses import asdict
+from time import monotonic
+from typing import Any
+
+from rollcage.cli.options import partial_config
+from rollcage.cli.terminal import guarded_stdout, one_line, say
+from rollcage.engine.loop import run_to_end
+from rollcage.engine.plan import Plan
+from rollcage.engine.validation import Verdict, validate
+from rollcage.plugins import Registry
+
+_SHOWN_FAILURES = 20
+
+
+def check(arguments: Namespace) -> int:
+    registry = Registry()
+    verdicts: list[Verdict] = []
+    with (
+        guarded_stdout(),
+        closing(Plan(partial_config(arguments, registry, ["taskset", "runtime"]), registry, say)) as plan,
+    ):
+        shown = monotonic()
+
+        def collect(verdict: Verdict) -> None:
+            nonlocal shown
+            verdicts.append(verdict)
+            if monotonic() - shown > 5:
+                shown = monotonic()
+                say(f"{len(verdicts)}/{plan.tasks.count} checked")
+
+        run_to_end(validate(plan, collect), say)
+
+    result = {
+        "ok": not any(verdict.problems for verdict in verdicts),
+        "tasks": len(verdicts),
+        "with_reference": sum(verdict.has_reference for verdict in verdicts),
+        "reference_passed": sum(verdict.reference_passed for verdict in verdicts),
+        "nothing_scored": sum((verdict.nothing or 0) > 0 for verdict in verdicts),
+        "failures": [asdict(verdict) for verdict in verdicts if verdict.problems],
+    }
+    print(json.dumps(result, indent=2) if arguments.json else _report(result))
+    return 0 if result["ok"] else 1
+
+
+def _report(result: dict[str, Any]) -> str:
+    failures, tasks = result["failures"], result["tasks"]
+    lines = [
+        one_line(f"{failure['key']} ({failure['prompt']!r}): {'; '.join(failure['problems'])}", 900)
+        for failure in failures[:_SHOWN_FAILURES]
+    ]
+    if len(failures) > _SHOWN_FAILURES:
+        lines.append(f"... and {len(failures) - _SHOWN_FAILURES} more, which --json lists")
+    lines.append(f"Reference solution  {result['reference_passed']} of {result['with_reference']} score")
+    lines.append(f"Doing nothing       {result['nothing_scored']} of {tasks} score")
+    if unchecked := tasks - result["with_reference"]:
+        lines.append(f"{unchecked} of {tasks} tasks have no answer and no solve(), so may not be solvable.")
+    lines.append(f"{len(failures)} of {tasks} tasks failed." if failures else "No task failed.")
+    return "\n".join(lines)

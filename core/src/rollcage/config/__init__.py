@@ -1,0 +1,1 @@
+"""From a config file, flags or keywords to a validated run config."""

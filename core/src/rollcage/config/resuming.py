@@ -1,0 +1,83 @@
+"""What a resumed run may change, and what it may not."""
+
+import ast
+import copy
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rollcage.config.draft import OBJECT_ID, Draft, read_config
+from rollcage.config.resolve import Choice, RunConfig
+from rollcage.config.secrets import CONCEALED, conceal, leaves
+from rollcage.errors import UsageError
+from rollcage.plugins import KINDS
+from rollcage.records.codec import plain
+from rollcage.specs.plugin import Options
+
+
+def stored_draft(stored: dict[str, Any], file: str | None, overrides: Mapping[str, Any]) -> Draft:
+    """A run's config with overrides. Secrets were not stored, so they come from those or the first file."""
+    draft = Draft(copy.deepcopy(stored))
+    draft.update(overrides)
+    for path, table, value in leaves(draft.values):
+        if value == CONCEALED:
+            original = {}
+            with suppress(UsageError):
+                original = {p: v for p, _, v in leaves(read_config(Path(file)).values)} if file else {}
+            if path not in original:
+                key = ".".join(path)
+                raise UsageError(f"'{key}' is a secret, and was not stored. Give it again: -s {key}=VALUE")
+            table[path[-1]] = original[path]
+    return draft
+
+
+def refuse_changes(stored: dict[str, Any], config: RunConfig) -> None:
+    now = config.dump()
+    conceal(now)
+    changes = list(_changes("", stored, now, config.settings))
+    for kind in KINDS:
+        before, after = stored.get(kind) or {}, now.get(kind) or {}
+        if before.get("id") != after.get("id"):
+            changes.append(f"{kind} from {before.get('id')!r} to {after.get('id')!r}")
+        elif after:
+            changes += _changes(f"{kind}.", before, after, config.plugins[kind].config)
+    if changes:
+        raise UsageError(f"Cannot resume: changing {', '.join(changes)} changes results. Start a new run.")
+    if config.settings.rollouts < stored.get("rollouts", 1):
+        raise UsageError(f"Cannot resume with fewer rollouts than the run's {stored['rollouts']}.")
+
+
+def _changes(prefix: str, before: dict[str, Any], after: dict[str, Any], options: Options) -> Iterator[str]:
+    free = {name for cls in type(options).__mro__ for name in vars(cls).get("resumable", ())}
+    for name, field in type(options).model_fields.items():
+        if isinstance(nested := getattr(options, name), Options) and isinstance(before.get(name), dict):
+            yield from _changes(f"{prefix}{name}.", before[name], after[name], nested)
+        elif name not in free and name in after:
+            # A key that is newer than the run had its default there.
+            old = before[name] if name in before else plain(field.get_default(call_default_factory=True))
+            if old != after[name]:
+                yield f"{prefix}{name} from {old!r} to {after[name]!r}"
+
+
+def code_hashes(choice: Choice) -> dict[str, str]:
+    """A hash of each function in a plugin's file, blind to comments and layout.
+
+    Of a class that was passed in from Python only the methods count, since its file also holds the caller.
+    `load` is left out: the tasks themselves are compared, and a resumed run may have more.
+    """
+    try:
+        tree = ast.parse(Path(inspect.getfile(choice.cls)).read_bytes())
+    except (OSError, TypeError, SyntaxError, ValueError):  # as for a class typed into a notebook
+        return {}
+    scopes = [("", tree.body), *((f"{n.name}.", n.body) for n in tree.body if isinstance(n, ast.ClassDef))]
+    if choice.id.startswith(OBJECT_ID):
+        scopes = [scope for scope in scopes if scope[0] == f"{choice.cls.__name__}."]
+    return {
+        prefix + node.name: hashlib.sha256(ast.unparse(node).encode(errors="replace")).hexdigest()[:12]
+        for prefix, body in scopes
+        for node in body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name != "load"
+    }

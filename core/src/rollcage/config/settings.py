@@ -1,0 +1,55 @@
+"""The keys of a config file that belong to no plugin."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from rollcage.specs.plugin import Options
+
+
+class Sampling(Options):
+    """What is unset is left to the harness and the endpoint."""
+
+    temperature: NonNegativeFloat | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    top_k: int | None = None
+    max_tokens: PositiveInt | None = None
+    stop: list[str] | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    reasoning_effort: str | None = None
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _accept_one_text(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+
+class Limits(Options):
+    # Passing either of these is an error and never a score, so a longer one changes no result.
+    resumable = frozenset({"setup_seconds", "scoring_seconds"})
+
+    turns: PositiveInt = 100
+    tokens: PositiveInt | None = None
+    seconds: PositiveFloat = 3600
+    tool_seconds: PositiveFloat = 300
+    tool_output: Annotated[int, Field(ge=100)] = 30_000
+    setup_seconds: PositiveFloat = 600
+    scoring_seconds: PositiveFloat = 600
+
+
+class Settings(Options):
+    resumable = frozenset(
+        {"num_tasks", "rollouts", "concurrency", "retries", "max_error_rate", "pass_threshold"}
+    )
+
+    model: str | None = None
+    num_tasks: PositiveInt | None = None
+    rollouts: Annotated[int, Field(ge=1, le=100_000)] = 1
+    concurrency: Annotated[int, Field(ge=1, le=100_000)] = 32
+    retries: NonNegativeInt = 0
+    max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
+    pass_threshold: float = 1.0
+    sampling: Sampling = Field(default_factory=Sampling)
+    limits: Limits = Field(default_factory=Limits)

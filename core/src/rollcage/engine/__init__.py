@@ -1,0 +1,1 @@
+"""Running rollouts: selecting tasks, scheduling groups, the rollout lifecycle, and scoring."""

@@ -1,0 +1,190 @@
+"""The life of a rollout: open the box, set up, let the agent work, score, close."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+from rollcage.config.settings import Settings
+from rollcage.engine.behaviour import Behaviour, harness_tools
+from rollcage.engine.boxes import Boxes
+from rollcage.engine.rollout import Rollout
+from rollcage.engine.scoring import Scorer
+from rollcage.engine.tools import Toolbox
+from rollcage.engine.usercode import UserCode
+from rollcage.errors import (
+    BoxError,
+    ContextOverflow,
+    HarnessError,
+    LimitReached,
+    ProviderError,
+    RolloutError,
+    TaskError,
+    describe,
+)
+from rollcage.model.endpoint import Endpoint
+from rollcage.model.session import Model, ModelSession
+from rollcage.records.codec import plain
+from rollcage.records.task import BoxSpec, Task
+from rollcage.records.trace import Stop, Trace
+from rollcage.specs.client import Client
+from rollcage.specs.deadline import Deadline, Expired
+from rollcage.specs.harness import Harness
+from rollcage.specs.runtime import Runtime
+
+
+class Agent:
+    """A harness, a runtime and a client, already started, with the limits that they work under."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        behaviour: Behaviour,
+        plugins: tuple[Harness, Runtime | None, Client],
+        notice: Callable[[str], None],
+    ) -> None:
+        self.harness, runtime, client = plugins
+        self.behaviour = behaviour
+        self.limits = limits = settings.limits
+        sampling = settings.sampling.model_dump(exclude_none=True)
+        self.model = Model(settings.model or "", Endpoint(client), sampling, limits.turns, limits.tokens)
+        self.code = UserCode(notice)
+        self.scorer = Scorer(behaviour, self.code, limits.scoring_seconds)
+        self.phases: Counter[str] = Counter()
+        """How many rollouts are in each phase."""
+        self._boxes = Boxes(runtime, limits.setup_seconds, notice) if runtime else None
+        self._always_boxed = self.harness.box != "unused" or behaviour.wants_box
+        self._tools = harness_tools(self.harness, has_box=runtime is not None) | behaviour.tools
+
+    async def aclose(self) -> None:
+        self.code.close()
+        if self._boxes:
+            await self._boxes.all_closed()
+
+    async def run(self, task: Task, index: int = 0) -> Trace:
+        """A failure that is not the agent's own is returned as `trace.error`, with no reward."""
+        trace = Trace()
+        phase = _Phases(trace, self.phases)
+        offered: dict[str, Any] = {"task": task, "trace": trace, "box": None, "state": trace.state}
+        opening = None
+        try:
+            if self._boxes and (self._always_boxed or task.box):
+                phase.enter("box")
+                opening = self._boxes.open(task.box or BoxSpec())
+                offered["box"] = await asyncio.shield(opening)
+            phase.enter("setup")
+            clock = Deadline(self.limits.seconds)
+            rollout = offered["rollout"] = Rollout(
+                task=task,
+                index=index,
+                model=ModelSession(self.model, trace, clock, index),
+                tools=Toolbox(
+                    self._tools, self.code, offered, self.limits.tool_seconds, self.limits.tool_output
+                ),
+                box=offered["box"],
+                limits=self.limits,
+                state=trace.state,
+                trace=trace,
+            )
+            await self._set_up(rollout, offered)
+            phase.enter("agent")
+            trace.stop = await self._work(rollout, clock)
+            phase.enter("scoring")
+            await self.scorer.score(trace, offered)
+            if rollout.box and rollout.box.failure:
+                raise rollout.box.failure
+        except RolloutError as error:
+            trace.error, trace.reward, trace.rewards = error.record(phase.name), None, {}
+        finally:
+            offered.clear()  # It is part of a cycle, which would keep the trace until a full collection.
+            phase.enter("")
+            closing = self._boxes.close(opening) if self._boxes and opening else None
+        if closing:
+            phase.enter("close")
+            try:
+                await asyncio.shield(closing)
+            except asyncio.CancelledError:
+                pass  # The work is finished, so it is returned. The caller sees `Task.cancelling()`.
+            finally:
+                phase.enter("")
+        if trace.state:
+            trace.state = plain(trace.state)
+        return trace
+
+    async def _set_up(self, rollout: Rollout, offered: dict[str, Any]) -> None:
+        if setup := self.behaviour.setup:
+            await self._step(TaskError, "setup()", self.code.call(setup, offered, self.limits.setup_seconds))
+        if type(self.harness).setup is not Harness.setup:
+            await self._step(HarnessError, "the harness's setup", self.harness.setup(rollout))
+        if rollout.box and rollout.task.box and (network := rollout.task.box.network):
+            await self._step(BoxError, "applying the network policy", rollout.box.set_network(network))
+
+    async def _step(self, blame: type[RolloutError], name: str, work: Awaitable[object]) -> None:
+        seconds = self.limits.setup_seconds
+        try:
+            with Deadline(seconds):
+                await work
+        except Expired:
+            raise blame(f"{name} timed out after {seconds:g} s (limits.setup_seconds)") from None
+        except RolloutError:
+            raise
+        except Exception as error:
+            raise blame(f"{name} failed: {describe(error)}") from error
+
+    async def _work(self, rollout: Rollout, clock: Deadline) -> Stop:
+        """Run the harness. Return why it stopped if it can be graded, and raise if it cannot."""
+        model, trace = rollout.model, rollout.trace
+        crash: BaseException | None = None
+        try:
+            with clock:
+                await self.harness.run(rollout)
+        except (Expired, LimitReached, ContextOverflow):
+            pass
+        except RolloutError:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise
+            crash = error
+
+        # The harness may have swallowed any of these.
+        for failure in (rollout.box and rollout.box.failure, rollout.tools.failure, model.failure):
+            if failure and not (isinstance(failure, ContextOverflow) and trace.turns):
+                raise failure
+        if not trace.turns:
+            if clock.expired and trace.calls:
+                raise ProviderError(f"the model did not answer in {self.limits.seconds:g} s (limits.seconds)")
+            how = f"crashed ({describe(crash)})" if crash else "timed out" if clock.expired else "ended"
+            raise HarnessError(f"the harness {how} before any model call was answered") from crash
+        if clock.expired:
+            return "timeout"
+        if model.stop:
+            return model.stop
+        if model.failure:
+            return "context_overflow"
+        if crash:
+            trace.detail = describe(crash)
+            return "crash"
+        finish = trace.calls[-1].finish
+        return "length" if finish == "length" else "refusal" if finish == "refusal" else "done"
+
+
+class _Phases:
+    """Times a rollout's phases, and keeps the count that the display shows."""
+
+    __slots__ = ("_counts", "_since", "_trace", "name")
+
+    def __init__(self, trace: Trace, counts: Counter[str]) -> None:
+        self._trace, self._counts = trace, counts
+        self._since = 0.0
+        self.name = ""
+
+    def enter(self, name: str) -> None:
+        now = monotonic()
+        if self.name:
+            self._trace.timings[self.name] = round(now - self._since, 4)
+            self._counts[self.name] -= 1
+        if name:
+            self._counts[name] += 1
+        self.name, self._since = name, now

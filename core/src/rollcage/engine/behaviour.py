@@ -1,0 +1,50 @@
+"""A taskset's functions, found and checked once, before any spending."""
+
+from collections import Counter
+
+from rollcage.engine.tools import Tool
+from rollcage.engine.usercode import UserFunction
+from rollcage.errors import UsageError
+from rollcage.specs.harness import Harness
+from rollcage.specs.marks import Mark, Role, marked
+from rollcage.specs.taskset import Taskset
+
+ROLLOUT_NAMES = ("task", "trace", "box", "state")
+GROUP_NAMES = ("task", "traces", "episodes")
+
+
+class Behaviour:
+    def __init__(self, taskset: Taskset) -> None:
+        functions = [
+            UserFunction(name, mark, function, GROUP_NAMES if mark.role == "group_reward" else ROLLOUT_NAMES)
+            for name, mark, function in marked(taskset)
+        ]
+        names = Counter((f.mark.role.removeprefix("group_"), f.name) for f in functions)
+        for (role, name), count in names.items():
+            if count > 1:
+                raise UsageError(f"{type(taskset).__name__} has {count} {role}s named '{name}'.")
+        self.tools = {f.name: Tool(f) for f in functions if f.mark.role == "tool"}
+        self.rewards = [f for f in functions if f.mark.role == "reward"]
+        self.metrics = [f for f in functions if f.mark.role == "metric"]
+        self.group_rewards = [f for f in functions if f.mark.role == "group_reward"]
+        self.weights = {f.name: float(f.mark.weight) for f in functions if f.mark.weight != 1}
+        self.setup = _by_name(taskset, "setup")
+        self.solve = _by_name(taskset, "solve")
+        in_rollouts = [*functions, self.setup] if self.setup else functions
+        self.box_user = next((f for f in in_rollouts if f.needs_box), None)
+        """A function that cannot work without a box."""
+        self.wants_box = any("box" in f.wants for f in in_rollouts)
+
+
+def harness_tools(harness: Harness, *, has_box: bool) -> dict[str, Tool]:
+    functions = [
+        UserFunction(name, mark, function, (*ROLLOUT_NAMES, "rollout"))
+        for name, mark, function in marked(harness)
+        if mark.role == "tool"
+    ]
+    return {f.name: Tool(f) for f in functions if has_box or not f.needs_box}
+
+
+def _by_name(taskset: Taskset, role: Role) -> UserFunction | None:
+    function = getattr(taskset, role, None)
+    return UserFunction(role, Mark(role), function, ROLLOUT_NAMES) if function else None

@@ -1,0 +1,54 @@
+"""Opening and closing boxes so that no cancellation, however timed, leaves one behind."""
+
+import asyncio
+from collections.abc import Callable
+
+from rollcage.errors import BoxError, RolloutError, describe
+from rollcage.records.task import BoxSpec
+from rollcage.specs.box import Box
+from rollcage.specs.deadline import Deadline, Expired
+from rollcage.specs.runtime import Runtime
+
+CLOSE_SECONDS = 120
+
+
+class Boxes:
+    def __init__(self, runtime: Runtime, seconds: float, notice: Callable[[str], None]) -> None:
+        self._runtime, self._seconds, self._notice = runtime, seconds, notice
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def open(self, spec: BoxSpec) -> "asyncio.Task[Box]":
+        """Await the result behind a shield, and give it to `close` whatever happens."""
+        return asyncio.create_task(self._open(spec))
+
+    def close(self, opening: "asyncio.Task[Box]") -> "asyncio.Task[None]":
+        task = asyncio.create_task(self._close(opening))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+        return task
+
+    async def all_closed(self) -> None:
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    async def _open(self, spec: BoxSpec) -> Box:
+        try:
+            with Deadline(self._seconds):
+                return await self._runtime.open(spec)
+        except Expired:
+            raise BoxError(f"the box did not open in {self._seconds:g} s (limits.setup_seconds)") from None
+        except RolloutError:
+            raise
+        except Exception as error:
+            raise BoxError(f"the box did not open: {describe(error)}") from error
+
+    async def _close(self, opening: "asyncio.Task[Box]") -> None:
+        try:
+            box = await opening
+        except RolloutError:
+            return
+        try:
+            with Deadline(CLOSE_SECONDS):
+                await box.close()
+        except Exception as error:
+            self._notice(f"A box may be left behind, since closing it failed: {describe(error)}")

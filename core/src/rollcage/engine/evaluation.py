@@ -1,0 +1,215 @@
+"""A run from start to end, new or resumed: the engine's consumer that owns the run folder."""
+
+import asyncio
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from rollcage import __version__
+from rollcage.config.draft import OBJECT_ID, draft_for
+from rollcage.config.resolve import RunConfig, resolve
+from rollcage.config.resuming import code_hashes, refuse_changes, stored_draft
+from rollcage.config.secrets import conceal
+from rollcage.engine.agent import Agent
+from rollcage.engine.plan import Plan
+from rollcage.engine.progress import Progress
+from rollcage.engine.scheduler import Group, Scheduler
+from rollcage.errors import StoreError, UsageError
+from rollcage.plugins import Registry, split_file_id
+from rollcage.records.codec import new_id
+from rollcage.records.episode import FORMAT_VERSION, Episode
+from rollcage.store.writer import Writer, refuse_existing
+
+
+class Evaluation:
+    """Made by `new` or `resumed`, which check all they can and spend nothing. Then `run` it, once."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        self._said: dict[str, None] = {}
+        self._writer: Writer | None = None
+        self.has_begun = False
+        self._registry = Registry()
+        self._plan: Plan
+        self.path: Path
+        self.progress = Progress()
+        self.summary: dict[str, Any] | None = None
+        """Set when `run` ends, also by an interrupt, if the run had begun."""
+
+    @classmethod
+    def new(
+        cls, tasks: object, overrides: Mapping[str, Any], output: Path | None, show: Callable[[str], None]
+    ) -> Self:
+        self = cls(show)
+        config = resolve(draft_for(tasks, overrides, self._registry, self.notice), self._registry)
+        self.path = output or Path("runs", _folder_name(config))
+        refuse_existing(self.path)
+        self._plan = Plan(config, self._registry, self.notice)
+        return self
+
+    @classmethod
+    def resumed(
+        cls, path: Path, overrides: Mapping[str, Any], allow_code_change: bool, show: Callable[[str], None]
+    ) -> Self:
+        self = cls(show)
+        self.path = path
+        writer = self._writer = Writer.reopen(path, self.notice)
+        try:
+            stored = writer.manifest["config"]
+            config = resolve(stored_draft(stored, writer.manifest.get("file"), overrides), self._registry)
+            refuse_changes(stored, config)
+            self._plan = Plan(config, self._registry, self.notice)
+            self._compare_code(writer.manifest, allow_code_change)
+            self._compare_tasks(writer)
+        except BaseException:
+            writer.close()
+            raise
+        return self
+
+    @property
+    def config(self) -> RunConfig:
+        return self._plan.config
+
+    def notice(self, text: str) -> None:
+        if text not in self._said:
+            self._said[text] = None
+            self._show(text)
+            if self._writer and self.has_begun:
+                self._writer.log(text)
+
+    async def run(self) -> None:
+        plan, settings = self._plan, self.config.settings
+        run_id = self._writer.manifest["id"] if self._writer else new_id()
+        status, halted_by = "stopped", None
+        try:
+            async with plan.started(run_id):
+                plugins = plan.plugins["harness"], plan.runtime, plan.plugins["client"]
+                async with aclosing(Agent(settings, plan.behaviour, plugins, self.notice)) as agent:
+                    writer = self._begin(run_id)
+                    self.progress.begin(agent, plan.tasks.count * settings.rollouts)
+                    scheduler = Scheduler(
+                        agent=agent,
+                        concurrency=plan.concurrency,
+                        retries=settings.retries,
+                        run_id=run_id,
+                        on_episode=self._store,
+                    )
+                    async with aclosing(scheduler.run(self._groups(writer))) as groups:
+                        async for group in groups:
+                            self.progress.group_ended(group.task.key)
+            if scheduler.halted_by and self.progress.done < self.progress.total:
+                halted_by = scheduler.halted_by.message
+            else:
+                status = "done"
+        except asyncio.CancelledError:
+            status = "interrupted"
+            raise
+        finally:
+            self._end(status, halted_by)
+
+    def _begin(self, run_id: str) -> Writer:
+        writer = self._writer = self._writer or Writer.create(self.path)
+        config, before = self.config.dump(), dict(writer.manifest)
+        secrets = [*conceal(config), *self._plan.plugins["client"].secrets]
+        earlier = before.pop("earlier", [])
+        manifest = {
+            "version": FORMAT_VERSION,
+            "id": run_id,
+            "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "planned": self._plan.tasks.count * self.config.settings.rollouts,
+            "file": before.get("file") or (self.config.file and str(self.config.file)),
+            "config": config,
+            "versions": self._versions(),
+            "code": self._code(),
+            "earlier": [*earlier, before] if before else [],
+        }
+        writer.begin(manifest, secrets)
+        self.has_begun = True
+        for text in (f"{'Resumed' if before else 'Started'} run {run_id}", *self._said):
+            writer.log(text)
+        return writer
+
+    def _end(self, status: str, halted_by: str | None) -> None:
+        self._plan.close()
+        if not (writer := self._writer):
+            return
+        try:
+            if self.has_begun:
+                writer.log(f"The run is {status}. {halted_by or ''}".strip())
+                # A full disk must not hide the error that stopped the run.
+                with suppress(*([] if status == "done" else [StoreError])):
+                    seconds = round(self.progress.elapsed, 2)
+                    self.summary = writer.finish(status, halted_by=halted_by, seconds=seconds)
+        finally:
+            writer.close()
+
+    def _store(self, episode: Episode) -> None:
+        assert self._writer
+        self._writer.append(episode)
+        self.progress.episode_ended(episode)
+        for error in episode.errors:
+            head = f"Task {episode.task.key} #{episode.index}: {error.owner} error: {error.message}"
+            self._writer.log(f"{head}\n{error.traceback}".strip())
+
+    def _groups(self, writer: Writer) -> Iterator[Group]:
+        """The groups with work left. Stored episodes are read back only for a group reward."""
+        rollouts, resumed = self.config.settings.rollouts, bool(writer.index.end)
+        for task in self._plan.tasks:
+            kept = [entry for entry in writer.index.group(task.key) if entry.is_finished] if resumed else []
+            missing = sorted(set(range(rollouts)) - {entry.number for entry in kept})
+            if missing or any(entry.pending for entry in kept):
+                stored = kept if self._plan.behaviour.group_rewards else []
+                episodes = [Episode.model_validate({**writer.read(e), "task": task}) for e in stored]
+                for episode in episodes:
+                    self.progress.episode_ended(episode, was_stored=True)
+                yield Group(task, missing, episodes)
+
+    def _compare_tasks(self, writer: Writer) -> None:
+        for group in writer.index.groups():
+            stored = writer.read(group[0])["task"]
+            task = self._plan.tasks.get(stored["key"])
+            if task is None or not _same_task(stored, writer.as_stored(task)):
+                raise UsageError(
+                    f"Cannot resume: the run has the task {stored['key']!r} ({str(stored['prompt'])[:60]!r}), "
+                    f"which {'has changed' if task else 'is changed or no longer selected'}. "
+                    "A resumed run can only add tasks, and the taskset must give the same ones each time."
+                )
+            self.progress.add_stored(group)
+
+    def _compare_code(self, manifest: dict[str, Any], allowed: bool) -> None:
+        before, now = manifest.get("code", {}), self._code()
+        changed = [name for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
+        if changed and not allowed:
+            raise UsageError(
+                f"Cannot resume: the code of {', '.join(changed)} has changed since the run began. "
+                "If that changes no stored result, add --allow-code-change."
+            )
+        for name, version in self._versions().items():
+            if (old := manifest.get("versions", {}).get(name, version)) != version:
+                self.notice(f"The run began with {name} {old}, and continues with {version}.")
+
+    def _code(self) -> dict[str, str]:
+        """Hashes of the user's own code. An installed plugin is known by its version instead."""
+        own = [c for c in self.config.plugins.values() if split_file_id(c.id) or c.id.startswith(OBJECT_ID)]
+        return {name: digest for choice in own for name, digest in code_hashes(choice).items()}
+
+    def _versions(self) -> dict[str, str]:
+        versions = {"python": platform.python_version(), "rollcage": __version__}
+        for kind, choice in self.config.plugins.items():
+            versions |= self._registry.package(kind, choice.id)
+        return versions
+
+
+def _same_task(stored: dict[str, Any], now: dict[str, Any]) -> bool:
+    return all(now.get(name) == value for name, value in stored.items())
+
+
+def _folder_name(config: RunConfig) -> str:
+    taskset = config.plugins["taskset"]
+    source = config.file or getattr(taskset.config, "path", None) or taskset.id.removeprefix(OBJECT_ID)
+    name = re.sub(r"[^\w-]+", "-", Path(str(source)).name.partition(".")[0])[:40]
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{new_id()[:4]}"

@@ -1,0 +1,61 @@
+"""Running one call in a forked process, which can be killed wherever it is."""
+
+import asyncio
+import math
+import os
+import pickle
+import signal
+import socket
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from rollcage.errors import RollcageError, describe
+
+_PR_SET_PDEATHSIG = 1
+
+
+async def run_forked(function: Callable[[], Any], seconds: float) -> tuple[bool, Any]:
+    """Return (True, its result) or (False, an exception). Cancelling kills the process."""
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs, warnings.catch_warnings():
+            # A lock that another thread held stays held in the child. The deadline covers that.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            if not (pid := os.fork()):
+                _child(function, theirs, seconds, prctl)
+        ours.setblocking(False)
+        data = bytearray()
+        try:
+            while chunk := await asyncio.get_running_loop().sock_recv(ours, 2**16):
+                data += chunk
+        finally:
+            os.kill(pid, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if not data:
+        return False, RollcageError(f"its process died with status {status}")
+    outcome: tuple[bool, Any] = pickle.loads(data)
+    return outcome
+
+
+def _child(function: Callable[[], Any], channel: socket.socket, seconds: float, prctl: Any) -> NoReturn:
+    try:
+        if prctl:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(math.ceil(min(seconds, 86_400)) + 60)  # in case the runner dies first
+        # Holding on to the runner's pipes would keep the processes behind them waiting.
+        os.closerange(3, channel.fileno())
+        os.closerange(channel.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+        try:
+            data = pickle.dumps((True, function()))
+        except BaseException as error:
+            data = pickle.dumps((False, RollcageError(describe(error))))
+        channel.sendall(data)
+    finally:
+        os._exit(0)

@@ -1,0 +1,114 @@
+"""All that can be checked before any spending, and the start and close of a run's plugins."""
+
+import resource
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from rollcage.config.resolve import RunConfig
+from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.selection import select
+from rollcage.engine.spool import Spool
+from rollcage.errors import RollcageError, UsageError, describe
+from rollcage.plugins import Registry, blame
+from rollcage.records.task import Task
+from rollcage.specs.harness import Harness
+from rollcage.specs.plugin import Plugin, RunContext
+from rollcage.specs.runtime import Runtime
+from rollcage.specs.taskset import Taskset
+
+_SPARE_DESCRIPTORS = 64
+
+
+class Plan:
+    """A config with its plugins built and its tasks loaded. Close it to free the tasks."""
+
+    def __init__(self, config: RunConfig, registry: Registry, notice: Callable[[str], None]) -> None:
+        self.config, self.registry, self.notice = config, registry, notice
+        self.plugins = {kind: choice.build() for kind, choice in config.plugins.items()}
+        self.taskset: Taskset = self.plugins["taskset"]
+        self.runtime: Runtime | None = self.plugins.get("runtime")
+        self.behaviour = Behaviour(self.taskset)
+        self._check_plugins(self.plugins.get("harness"))
+        self.tasks = Spool()
+        try:
+            for task in select(self.taskset, config.settings.num_tasks):
+                self._check_task(task)
+                self.tasks.add(task)
+                if self.tasks.count == 100_000:
+                    notice("Over 100,000 tasks so far, and still loading. -n takes only the first ones.")
+        except BaseException:
+            self.close()
+            raise
+        self.concurrency = self._fit_descriptors()
+
+    def close(self) -> None:
+        self.tasks.close()
+
+    @asynccontextmanager
+    async def started(self, run_id: str) -> AsyncIterator[None]:
+        model = self.config.settings.model or ""
+        context = RunContext(id=run_id, model=model, concurrency=self.concurrency, notice=self.notice)
+        async with AsyncExitStack() as stack:
+            for kind, plugin in self.plugins.items():
+                stack.push_async_callback(self._close, kind, plugin)
+                try:
+                    await plugin.start(context)
+                except RollcageError:
+                    raise
+                except Exception as error:
+                    raise UsageError(f"The {self._name(kind)} did not start: {blame(error)}") from error
+            yield
+
+    def no_runtime(self, who: str) -> UsageError:
+        return UsageError(
+            f"{who} needs a box, and no runtime is chosen. Choose one with --runtime ID. "
+            + self.registry.advice("runtime")
+        )
+
+    async def _close(self, kind: str, plugin: Plugin) -> None:
+        try:
+            await plugin.close()
+        except Exception as error:
+            self.notice(f"The {self._name(kind)} did not close cleanly: {describe(error)}")
+
+    def _name(self, kind: str) -> str:
+        return f"{kind} '{self.config.plugins[kind].id}'"
+
+    def _check_plugins(self, harness: Harness | None) -> None:
+        if harness and self.behaviour.tools and not harness.supports_tools:
+            raise UsageError(f"The taskset has tools, and the {self._name('harness')} cannot offer them.")
+        if not self.runtime and harness and harness.box == "required":
+            raise self.no_runtime(f"The {self._name('harness')}")
+        if not self.runtime and self.behaviour.box_user:
+            raise self.no_runtime(f"The taskset's {self.behaviour.box_user.label}")
+        if not (self.behaviour.rewards or self.behaviour.group_rewards):
+            self.notice("The taskset has no reward, so its episodes will not be scored.")
+
+    def _check_task(self, task: Task) -> None:
+        if task.box is None:
+            return
+        if not self.runtime:
+            raise self.no_runtime(f"The task {task.key!r}")
+        try:
+            self.runtime.check(task.box)
+        except UsageError as error:
+            problem = f"The {self._name('runtime')} refuses the task {task.key!r}: {error}."
+            raise UsageError(f"{problem} {self.registry.advice('runtime')}") from None
+
+    def _fit_descriptors(self) -> int:
+        """Raise the limit on open files as far as the run needs, or lower the concurrency to fit it."""
+        wanted = self.config.settings.concurrency
+        each = 8 if self.runtime else 1
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # Twice the need leaves room for the taskset's own files and connections.
+        for limit in (4 * _SPARE_DESCRIPTORS + 2 * each * wanted, hard, 10_240):
+            if soft != resource.RLIM_INFINITY and soft < limit:
+                with suppress(ValueError, OSError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                    soft = limit
+            if soft == resource.RLIM_INFINITY or soft >= 2 * each * wanted + _SPARE_DESCRIPTORS:
+                return wanted
+        fits = max(1, (soft - _SPARE_DESCRIPTORS) // each)
+        if fits < wanted:
+            self.notice(f"Concurrency is lowered to {fits}: the limit on open files is {soft} (ulimit -n).")
+        return min(fits, wanted)

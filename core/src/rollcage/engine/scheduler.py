@@ -1,0 +1,123 @@
+"""Running groups of episodes at a bounded concurrency, and yielding each group as it ends."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from rollcage.engine.agent import Agent
+from rollcage.records.episode import Episode
+from rollcage.records.task import Task
+from rollcage.records.trace import Error
+
+FATAL_STREAK = 3
+
+
+@dataclass(slots=True)
+class Group:
+    """The episodes of one task."""
+
+    task: Task
+    missing: list[int]
+    """The indexes that have yet to run."""
+    episodes: list[Episode] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Scheduler:
+    agent: Agent
+    concurrency: int
+    retries: int = 0
+    run_id: str = ""
+    on_episode: Callable[[Episode], None] = lambda episode: None
+    """Called as an episode ends, and again if a group reward changes it."""
+    halted_by: Error | None = None
+    """Set, and nothing more is started, once several episodes in a row fail as all others would."""
+    _streak: int = 0
+
+    async def run(self, groups: Iterable[Group]) -> AsyncGenerator[Group, None]:
+        """Work stays about `concurrency` groups ahead of the consumer. Closing this cancels it."""
+        jobs = _jobs(groups)
+        ended: asyncio.Queue[Group | BaseException | None] = asyncio.Queue(self.concurrency)
+        workers: list[asyncio.Task[None]] = []
+
+        async def work() -> None:
+            recruited = False
+            try:
+                while not self.halted_by and (job := next(jobs, None)):
+                    # Each worker brings one more, so a short run starts no more than it needs.
+                    if not recruited and len(workers) < self.concurrency:
+                        workers.append(asyncio.create_task(work()))
+                    recruited = True
+                    if await self._advance(*job):
+                        await ended.put(job[0])
+            except Exception as error:
+                await ended.put(error)
+            await ended.put(None)
+
+        workers.append(asyncio.create_task(work()))
+        retired = 0
+        try:
+            while retired < len(workers):
+                item = await ended.get()
+                if item is None:
+                    retired += 1
+                elif isinstance(item, BaseException):
+                    raise item
+                else:
+                    yield item
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.wait(workers)
+
+    async def _advance(self, group: Group, index: int | None) -> bool:
+        """Run one episode, and the group rewards if it was the last. Return whether it was."""
+        if index is not None:
+            episode = await self._episode(group.task, index)
+            group.episodes.append(episode)
+            group.missing.remove(index)
+        if group.missing:
+            return False
+        group.episodes.sort(key=lambda episode: episode.index)
+        if self.agent.behaviour.group_rewards:
+            for episode in await self.agent.scorer.score_group(group.episodes):
+                self.on_episode(episode)
+        return True
+
+    async def _episode(self, task: Task, index: int) -> Episode:
+        behaviour, retries = self.agent.behaviour, self.retries
+        while True:
+            trace = await self.agent.run(task, index)
+            error = trace.error
+            episode = Episode(
+                run=self.run_id,
+                task=task,
+                index=index,
+                ok=error is None,
+                reward=trace.reward,
+                rewards=trace.rewards,
+                weights=behaviour.weights,
+                metrics=trace.metrics,
+                pending=error is None and bool(behaviour.group_rewards),
+                errors=[error] if error else [],
+                finished=round(time.time(), 3),
+                traces=[trace],
+            )
+            self.on_episode(episode)
+            if (worker := asyncio.current_task()) and worker.cancelling():
+                raise asyncio.CancelledError
+            self._streak = self._streak + 1 if error and error.fatal else 0
+            if self._streak >= FATAL_STREAK:
+                self.halted_by = error
+            if not (error and error.retryable and retries) or self.halted_by:
+                return episode
+            retries -= 1
+
+
+def _jobs(groups: Iterable[Group]) -> Iterator[tuple[Group, int | None]]:
+    """A group with nothing missing is one job too: it still needs its group rewards."""
+    for group in groups:
+        indexes: list[int | None] = [*group.missing] or [None]
+        for index in indexes:
+            yield group, index

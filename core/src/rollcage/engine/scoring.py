@@ -1,0 +1,90 @@
+"""Rewards, metrics and group rewards. An error is never a score."""
+
+import math
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.usercode import UserCode, UserFunction
+from rollcage.errors import GraderError, RolloutError, describe
+from rollcage.records.episode import Episode, weighted_sum
+from rollcage.records.trace import Trace
+from rollcage.specs.deadline import Expired
+
+GROUP_PHASE = "group scoring"
+MAX_SCORE = 1e100
+"""Past this, sums and squares of scores overflow."""
+
+
+class Scorer:
+    def __init__(self, behaviour: Behaviour, code: UserCode, seconds: float) -> None:
+        self._behaviour, self._code, self._seconds = behaviour, code, seconds
+
+    async def score(self, trace: Trace, offered: Mapping[str, Any]) -> None:
+        """One function at a time, in order of definition, so that one can leave `state` for the next."""
+        for reward in self._behaviour.rewards:
+            trace.rewards[reward.name] = _number(await self._call(reward, offered), reward)
+        for metric in self._behaviour.metrics:
+            try:
+                result = await self._call(metric, offered)
+                values = result if isinstance(result, Mapping) else {metric.name: result}
+                trace.metrics |= {str(k): _number(v, metric) for k, v in values.items() if v is not None}
+            except GraderError as error:
+                trace.warnings.append(str(error))
+        trace.reward = weighted_sum(trace.rewards, self._behaviour.weights)
+
+    async def score_group(self, episodes: list[Episode]) -> list[Episode]:
+        """Apply the group rewards to the episodes that have no error of their own, and return those."""
+        members = [e for e in episodes if all(error.phase == GROUP_PHASE for error in e.errors)]
+        if not members:
+            return []
+        weights = self._behaviour.weights
+        for episode in members:
+            trace = episode.traces[0]
+            episode.rewards, episode.reward = dict(trace.rewards), trace.reward
+            episode.ok, episode.errors = True, []
+        offered = {"task": members[0].task, "traces": [e.traces[0] for e in members], "episodes": members}
+        try:
+            scores = {
+                function.name: _numbers(await self._call(function, offered), function, len(members))
+                for function in self._behaviour.group_rewards
+            }
+        except RolloutError as error:
+            for episode in members:
+                episode.ok, episode.reward, episode.errors = False, None, [error.record(GROUP_PHASE)]
+                episode.pending = True
+            return members
+        for number, episode in enumerate(members):
+            episode.rewards |= {name: values[number] for name, values in scores.items()}
+            episode.reward, episode.pending = weighted_sum(episode.rewards, weights), False
+        return members
+
+    async def _call(self, function: UserFunction, offered: Mapping[str, Any]) -> Any:
+        try:
+            return await self._code.call(function, offered, self._seconds)
+        except Expired:
+            seconds = function.mark.timeout or self._seconds
+            raise GraderError(f"{function.label} timed out after {seconds:g} s") from None
+        except RolloutError:
+            raise
+        except Exception as error:
+            raise GraderError(f"{function.label} failed: {describe(error)}") from error
+
+
+def _number(value: Any, function: UserFunction) -> float:
+    try:
+        number = math.nan if isinstance(value, str | bytes | bytearray) else float(value)
+    except Exception:
+        number = math.nan
+    if not abs(number) < MAX_SCORE:
+        shown = "an integer that is too large" if isinstance(value, int) else reprlib.repr(value)
+        raise GraderError(f"{function.label} returned {shown}, not a finite number")
+    return number
+
+
+def _numbers(values: Any, function: UserFunction, count: int) -> list[float]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping | set)
+    if not is_list or len(values := list(values)) != count:
+        raise GraderError(f"{function.label} returned {reprlib.repr(values)}, not a list of {count} numbers")
+    return [_number(value, function) for value in values]

@@ -1,0 +1,116 @@
+"""Threads for blocking user code. Unlike an executor's, they can be abandoned, and never delay exit."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+_EAGER_THREADS = 2
+_PATIENCE = 0.01
+
+
+class Interrupted(BaseException):
+    """Raised inside user code that has run out of time."""
+
+
+def interrupt(thread: int) -> None:
+    """Raise `Interrupted` in a thread at its next line of Python."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Interrupted))
+
+
+class _Job:
+    __slots__ = ("abandoned", "done", "function", "thread")
+
+    def __init__(self, function: Callable[[], Any], done: "asyncio.Future[tuple[bool, Any]]") -> None:
+        self.function = function
+        self.done = done
+        self.thread: int | None = None
+        self.abandoned = False
+
+
+class Threads:
+    """A few threads serve quick calls. More start whenever calls wait, so a slow one holds up no other."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._finished: list[tuple[_Job, tuple[bool, Any]]] = []
+        self._count = 0
+        self._idle = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def run(self, function: Callable[[], Any]) -> tuple[bool, Any]:
+        """Return (True, its result) or (False, its exception). Cancelling interrupts the thread."""
+        job = _Job(function, self._loop.create_future())
+        self._jobs.put(job)
+        if self._count < _EAGER_THREADS and not self._idle:
+            self._start()
+        self._timer = self._timer or self._loop.call_later(_PATIENCE, self._grow)
+        try:
+            return await job.done
+        except asyncio.CancelledError:
+            with self._lock:
+                job.abandoned = True
+                if job.thread is not None:
+                    interrupt(job.thread)
+            raise
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        for _ in range(self._count):
+            self._jobs.put(None)
+
+    def _grow(self) -> None:
+        waiting = self._jobs.qsize()
+        with suppress(RuntimeError):  # At the system's limit on threads, the calls wait.
+            for _ in range(0 if self._idle else min(waiting, max(self._count, 4))):
+                self._start()
+        self._timer = self._loop.call_later(_PATIENCE, self._grow) if waiting else None
+
+    def _start(self) -> None:
+        threading.Thread(target=self._serve, name="rollcage-user-code", daemon=True).start()
+        self._count += 1
+
+    def _serve(self) -> None:
+        while True:
+            # An interrupt can arrive just after its call has ended.
+            with suppress(Interrupted):
+                with self._lock:
+                    self._idle += 1
+                job = self._jobs.get()
+                with self._lock:
+                    self._idle -= 1
+                    if job is None:
+                        return
+                    if job.abandoned:
+                        continue
+                    job.thread = threading.get_ident()
+                self._execute(job)
+
+    def _execute(self, job: _Job) -> None:
+        try:
+            outcome = True, job.function()
+        except BaseException as error:
+            outcome = False, error
+        with self._lock:
+            job.thread = None
+            if job.abandoned:
+                return
+            self._finished.append((job, outcome))
+            first = len(self._finished) == 1
+        if first:  # Waking the loop is the costly part, so one wake-up carries all that is ready.
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        with self._lock:
+            finished, self._finished = self._finished, []
+        for job, outcome in finished:
+            if not job.done.done():
+                job.done.set_result(outcome)

@@ -1,0 +1,176 @@
+"""Tools: a schema from a signature, and a model's call turned into a result that it can read."""
+
+import asyncio
+import inspect
+import re
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from rollcage.engine.usercode import UserCode, UserFunction
+from rollcage.errors import RolloutError, UsageError, describe, suggest
+from rollcage.records.codec import dumps, loads
+from rollcage.records.messages import Image, Message, Text, ToolCall, ToolSpec
+from rollcage.specs.capping import cap_text
+from rollcage.specs.deadline import Expired
+
+
+class BadCall(Exception):
+    """The model's call cannot be run. The message goes back to it."""
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Tool:
+    def __init__(self, user: UserFunction) -> None:
+        self.user = user
+        # Calls that share a rollout's state must take effect in the order that the model wrote.
+        self.parallel = user.mark.parallel and "state" not in user.wants
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", user.name):
+            raise UsageError(f"The name of the {user.label} must be 1 to 64 letters, digits, _ or -.")
+        description, notes = _read_docstring(inspect.getdoc(user.function) or "")
+        try:
+            # Aliases let a parameter have a name that pydantic reserves, such as `schema` or `_id`.
+            fields: dict[str, Any] = {
+                f"p{number}": (
+                    _annotation(user.function, parameter),
+                    Field(... if parameter.default is parameter.empty else parameter.default, alias=name),
+                )
+                for number, parameter in enumerate(user.others)
+                for name in [parameter.name]
+            }
+            config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+            self._arguments = create_model(user.name, __config__=config, **fields)
+            schema = self._arguments.model_json_schema(schema_generator=_Untitled)
+        except Exception as error:
+            reason = describe(error).splitlines()[0]
+            raise UsageError(f"The parameters of the {user.label} have no JSON schema: {reason}") from error
+        del schema["title"]
+        for name, parameter_schema in schema["properties"].items():
+            if name in notes:
+                parameter_schema.setdefault("description", notes[name])
+        self.spec = ToolSpec(name=user.name, description=description, parameters=schema)
+
+    def parse(self, text: str) -> dict[str, Any]:
+        try:
+            given = loads(text) if text.strip() else {}
+        except ValueError as error:
+            raise BadCall(f"the arguments are not valid JSON ({error}): {text[:200]}") from None
+        if not isinstance(given, dict):
+            raise BadCall(f"the arguments must be a JSON object, not {text[:200]}")
+        try:
+            values = vars(self._arguments.model_validate(given)).values()
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise BadCall(f"bad arguments: {'; '.join(problems)}") from None
+        return {parameter.name: value for parameter, value in zip(self.user.others, values, strict=True)}
+
+
+class Toolbox:
+    """The tools of one rollout."""
+
+    __slots__ = ("_code", "_max_output", "_offered", "_seconds", "_tools", "failure")
+
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        code: UserCode,
+        offered: Mapping[str, Any],
+        seconds: float,
+        max_output: int,
+    ) -> None:
+        self._tools, self._code, self._offered = tools, code, offered
+        self._seconds, self._max_output = seconds, max_output
+        self.failure: RolloutError | None = None
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self._tools.values()]
+
+    async def call_all(self, calls: Sequence[ToolCall]) -> list[Message]:
+        """A result for each call, in order. Neighbouring calls to parallel tools run at once."""
+        batches: list[list[ToolCall]] = []
+        joinable = False
+        for call in calls:
+            parallel = call.name not in self._tools or self._tools[call.name].parallel
+            if not (parallel and joinable and len(batches[-1]) < 16):
+                batches.append([])
+            batches[-1].append(call)
+            joinable = parallel
+        results: list[Message] = []
+        for batch in batches:
+            if len(batch) == 1:
+                results.append(await self.call(batch[0]))
+                continue
+            for result in await asyncio.gather(*map(self.call, batch), return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+                results.append(result)
+        return results
+
+    async def call(self, call: ToolCall) -> Message:
+        """A bad call or a failing tool gives an error result. Only a failing box or provider raises."""
+        try:
+            if not (tool := self._tools.get(call.name)):
+                known = ", ".join(self._tools) or "none"
+                raise BadCall(
+                    f"there is no tool '{call.name}'.{suggest(call.name, self._tools)} Tools: {known}"
+                )
+            result = await self._code.call(
+                tool.user, self._offered, self._seconds, **tool.parse(call.arguments)
+            )
+            return Message(role="tool", tool_call_id=call.id, content=self._content(result))
+        except RolloutError as error:
+            self.failure = error
+            raise
+        except BadCall as error:
+            problem = str(error)
+        except Expired:
+            problem = (
+                f"the tool timed out after {self._tools[call.name].user.mark.timeout or self._seconds:g} s"
+            )
+        except Exception as error:
+            problem = describe(error)
+        content = cap_text(f"Error: {problem}", self._max_output)
+        return Message(role="tool", tool_call_id=call.id, content=content, is_error=True)
+
+    def _content(self, result: Any) -> str | tuple[Text | Image, ...]:
+        parts = result if isinstance(result, list | tuple) else [result]
+        if any(isinstance(part, Text | Image) for part in parts):
+            return tuple(p if isinstance(p, Image) else Text(text=self._text(p)) for p in parts)
+        return self._text(result)
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, Text):
+            value = value.text
+        elif isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        elif not isinstance(value, str):
+            value = "" if value is None else dumps(value).decode()
+        return cap_text(value, self._max_output)
+
+
+def _annotation(function: Any, parameter: inspect.Parameter) -> Any:
+    """Resolved one by one, since the types of `task` or `box` may be imported only for type checkers."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    return typing.get_type_hints(holder, scope, include_extras=True)["value"]
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The description, and the notes in an `Args:` section."""
+    section = re.search(r"^Args:\n((?:[ \t]+.*\n?)+)", text, re.M)
+    if not section:
+        return text, {}
+    entries = re.findall(
+        r"^(\w+)(?: \(.*?\))?: *(.*(?:\n[ \t]+.*)*)", inspect.cleandoc(f"\n{section[1]}"), re.M
+    )
+    return text.replace(section[0], "").strip(), {name: " ".join(note.split()) for name, note in entries}

@@ -1,0 +1,155 @@
+"""Calling a taskset's functions so that no failure or delay of theirs reaches another rollout."""
+
+import asyncio
+import concurrent.futures
+import dis
+import inspect
+import os
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from rollcage.engine.threads import Interrupted, Threads
+from rollcage.engine.watchdog import Watchdog
+from rollcage.errors import RollcageError, UsageError, describe, suggest
+from rollcage.specs.deadline import Deadline
+from rollcage.specs.marks import Mark
+
+_LOOP_NAMES = {"asyncio", "create_task", "ensure_future", "get_event_loop", "get_running_loop"}
+_CANCEL_GRACE = 2.0
+
+
+class UserFunction:
+    """A tool, score, `setup` or `solve`, with what it asks for by name."""
+
+    def __init__(self, name: str, mark: Mark, function: Callable[..., Any], offered: Collection[str]) -> None:
+        self.name, self.mark, self.function = name, mark, function
+        self.label = f"{mark.role.replace('_', ' ')} '{name}'" if name != mark.role else f"{name}()"
+        parameters = inspect.signature(function).parameters.values()
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        takes_all = mark.role != "tool" and any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.wants = list(offered) if takes_all else [p.name for p in named if p.name in offered]
+        self.others = [p for p in named if p.name not in offered]
+        self.needs_box = any(p.name == "box" and p.default is p.empty for p in named)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
+        self.needs_loop = self.is_async and _may_await(function)
+
+        for parameter in self.others:
+            if mark.role != "tool" and parameter.default is parameter.empty:
+                raise UsageError(
+                    f"The {self.label} asks for '{parameter.name}'.{suggest(parameter.name, offered)} "
+                    f"It can ask for: {', '.join(offered)}."
+                )
+        if mark.isolated and (self.is_async or self.needs_box):
+            raise UsageError(f"The {self.label} is isolated, so it cannot be async or ask for 'box'.")
+
+
+class UserCode:
+    def __init__(self, notice: Callable[[str], None]) -> None:
+        self._notice = notice
+        self._threads = Threads()
+        self._watchdog: Watchdog | None = None
+        self._forks = asyncio.Semaphore(max(os.cpu_count() or 1, 4))
+
+    def close(self) -> None:
+        self._threads.close()
+        if self._watchdog:
+            self._watchdog.close()
+
+    async def call(
+        self, user: UserFunction, offered: Mapping[str, Any], seconds: float, /, **arguments: Any
+    ) -> Any:
+        """Raise `Expired` after the function's own timeout, or else `seconds`; or what it raised."""
+        seconds = user.mark.timeout or seconds
+        for name in user.wants:
+            arguments[name] = offered[name]
+        blocking_box = None
+        if arguments.get("box") is not None and not user.is_async:
+            arguments["box"] = blocking_box = _BlockingBox(arguments["box"])
+        call = partial(user.function, **arguments)
+        try:
+            if user.mark.isolated:
+                from rollcage.engine.isolation import run_forked
+
+                async with self._forks:
+                    with Deadline(seconds):
+                        ok, result = await run_forked(call, seconds)
+            else:
+                with Deadline(seconds):
+                    if user.needs_loop:
+                        ok, result = await self._on_loop(call, user.label, seconds)
+                    else:
+                        ok, result = await self._threads.run(
+                            partial(_finish, call) if user.is_async else call
+                        )
+        finally:
+            if blocking_box:
+                blocking_box.cancel()
+        if ok:
+            return result
+        if isinstance(result, Interrupted):
+            raise RollcageError("it blocked the event loop for too long; make it a plain `def`")
+        if isinstance(result, Exception) and not isinstance(result, StopIteration):
+            raise result
+        raise RollcageError(describe(result)) from result  # such as sys.exit()
+
+    async def _on_loop(self, call: Callable[[], Any], name: str, seconds: float) -> tuple[bool, Any]:
+        watchdog = self._watchdog = self._watchdog or Watchdog(self._notice)
+
+        async def guarded() -> tuple[bool, Any]:
+            try:
+                result = call()
+                return True, await watchdog.drive(result, name, seconds) if inspect.iscoroutine(
+                    result
+                ) else result
+            except BaseException as error:
+                return False, error
+
+        # A task of its own can be left behind if the function ignores its cancellation.
+        task = asyncio.create_task(guarded())
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task], timeout=_CANCEL_GRACE)
+            raise
+
+
+class _BlockingBox:
+    """The box as a sync function sees it, from its thread: the same methods, with no `await`."""
+
+    def __init__(self, box: Any) -> None:
+        self._box = box
+        self._loop = asyncio.get_running_loop()
+        self._running: set[concurrent.futures.Future[Any]] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._box, name)
+        return partial(self._wait, value) if inspect.iscoroutinefunction(value) else value
+
+    def cancel(self) -> None:
+        for future in list(self._running):
+            future.cancel()
+
+    def _wait(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        future = asyncio.run_coroutine_threadsafe(method(*args, **kwargs), self._loop)
+        self._running.add(future)
+        try:
+            return future.result()
+        finally:
+            self._running.discard(future)
+
+
+def _may_await(function: Callable[..., Any]) -> bool:
+    """An `async def` with no `await` is blocking code in disguise, and is safer in a thread."""
+    code = getattr(function, "__code__", None)
+    if code is None or not inspect.iscoroutinefunction(function) or _LOOP_NAMES & set(code.co_names):
+        return True
+    return any(instruction.opname == "SEND" for instruction in dis.get_instructions(code))
+
+
+def _finish(call: Callable[[], Any]) -> Any:
+    try:
+        call().send(None)
+    except StopIteration as end:
+        return end.value

@@ -1,0 +1,111 @@
+"""What can go wrong, and whose fault it is."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from typing import ClassVar
+
+from rollcage.records.trace import Error, Owner, Stop
+
+
+class RollcageError(Exception):
+    """An error whose message is written for the user, and shown without a traceback."""
+
+
+class UsageError(RollcageError):
+    """Bad usage, config or input. The command exits with status 2."""
+
+
+class StoreError(RollcageError):
+    """The run folder cannot be written."""
+
+
+class RolloutError(RollcageError):
+    """A failure that is not the agent's. It leaves the episode without a reward."""
+
+    owner: ClassVar[Owner]
+
+    def __init__(self, message: str, *, retryable: bool = True, fatal: bool = False) -> None:
+        """`fatal` says that other rollouts will fail in the same way, so the run should stop early."""
+        super().__init__(message)
+        self.retryable = retryable
+        self.fatal = fatal
+
+    def record(self, phase: str) -> Error:
+        cause = self.__cause__
+        return Error(
+            owner=self.owner,
+            message=str(self),
+            phase=phase,
+            retryable=self.retryable,
+            fatal=self.fatal,
+            traceback="".join(traceback.format_exception(cause, limit=-20))[-8000:] if cause else "",
+        )
+
+
+class ProviderError(RolloutError):
+    """A model call failed. The model session tries it again if it is `retryable`."""
+
+    owner = "provider"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        retryable: bool = True,
+        fatal: bool = False,
+    ) -> None:
+        super().__init__(message, retryable=retryable, fatal=fatal)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class ContextOverflow(ProviderError):
+    """The request does not fit the model's window. Give the sizes, in tokens, where they are known."""
+
+    def __init__(self, message: str, *, window: int | None = None, prompt: int | None = None) -> None:
+        super().__init__(message, status=400, retryable=False)
+        self.window = window
+        self.prompt = prompt
+
+
+class BoxError(RolloutError):
+    """The sandbox itself failed. A command that fails inside a working box is not a BoxError."""
+
+    owner = "sandbox"
+
+
+class HarnessError(RolloutError):
+    owner = "harness"
+
+
+class TaskError(RolloutError):
+    owner = "task"
+
+
+class GraderError(RolloutError):
+    owner = "grader"
+
+
+class LimitReached(Exception):
+    """Raised through the harness to end the agent's work, which is then graded."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop)
+        self.stop = stop
+
+
+def describe(error: BaseException) -> str:
+    """Name an exception in one phrase."""
+    if isinstance(error, RollcageError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:4000]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a space in front, that offers the nearest known word; or nothing."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""

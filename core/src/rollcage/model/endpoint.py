@@ -1,0 +1,94 @@
+"""A client as a run's rollouts share it: one queue, one back-off, and retries."""
+
+import asyncio
+import random
+from dataclasses import replace
+from time import monotonic
+
+from rollcage.errors import ContextOverflow, ProviderError, describe
+from rollcage.records.trace import Attempt, Call
+from rollcage.specs.client import Client, Completion, Request
+from rollcage.specs.deadline import Deadline
+
+MAX_RETRY_AFTER = 900.0
+
+
+class Endpoint:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        limit = client.config.max_concurrent
+        self._slots = asyncio.Semaphore(limit) if limit else None
+        self._closed_until = 0.0
+        self.trouble = ""
+        """Why a call is being tried again. It is cleared by the next that succeeds."""
+
+    async def complete(self, request: Request, call: Call, clock: Deadline) -> Completion:
+        """Note each failed attempt on `call`. Only the attempt that succeeds costs the agent time."""
+        retries = 0
+        while True:
+            if self._slots or self._closed_until:
+                with clock.paused():
+                    await self._take_turn()
+            started = monotonic()
+            try:
+                completion = await self.client.complete(request)
+                if not isinstance(completion, Completion):
+                    raise TypeError(f"complete() returned {type(completion).__name__}, not a Completion")
+            except ProviderError as error:
+                failure = error
+            except Exception as error:
+                raise ProviderError(f"the client failed: {describe(error)}", retryable=False) from error
+            else:
+                call.seconds, self.trouble = round(monotonic() - started, 4), ""
+                return completion
+            finally:
+                if self._slots:
+                    self._slots.release()
+
+            lost = monotonic() - started
+            clock.extend(lost)
+            shorter = _fit(request, failure)
+            wait = 0.0 if shorter else self._wait(failure, retries)
+            call.failed_attempts.append(
+                Attempt(error=str(failure), status=failure.status, seconds=round(lost, 4), waited=wait or 0)
+            )
+            if shorter:
+                request, call.sampling = shorter, shorter.sampling
+            elif wait is None:
+                raise failure
+            else:
+                retries, self.trouble = retries + 1, str(failure)
+                with clock.paused():
+                    await asyncio.sleep(wait)
+
+    async def _take_turn(self) -> None:
+        while True:
+            while (wait := self._closed_until - monotonic()) > 0:
+                await asyncio.sleep(wait * random.uniform(1, 1.05))  # not all in the same instant
+            if self._slots:
+                await self._slots.acquire()
+            if self._closed_until <= monotonic():
+                self._closed_until = 0.0
+                return
+            if self._slots:
+                self._slots.release()
+
+    def _wait(self, failure: ProviderError, retries: int) -> float | None:
+        """Seconds until the next attempt, or None to give up. A rate limit holds back every rollout."""
+        wait = failure.retry_after
+        if not failure.retryable or (wait or 0) > MAX_RETRY_AFTER:
+            return None
+        if wait is None:
+            wait = round(min(0.5 * 2 ** min(retries, 10), 30) * random.uniform(0.75, 1.25), 3)
+        if failure.retry_after is not None or failure.status == 429:
+            self._closed_until = max(self._closed_until, monotonic() + wait)
+        return wait if retries < self.client.config.retries else None
+
+
+def _fit(request: Request, failure: ProviderError) -> Request | None:
+    """The request with a smaller `max_tokens`, if the prompt fits the window and only that did not."""
+    if isinstance(failure, ContextOverflow) and failure.window and failure.prompt is not None:
+        room = failure.window - failure.prompt
+        if 0 < room < request.sampling.get("max_tokens", 0):
+            return replace(request, sampling={**request.sampling, "max_tokens": room})
+    return None

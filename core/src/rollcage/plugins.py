@@ -1,0 +1,187 @@
+"""Finding plugins by id. Only those that are asked for are imported."""
+
+import hashlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from rollcage.errors import UsageError, describe, suggest
+from rollcage.specs import hooks
+from rollcage.specs.client import Client
+from rollcage.specs.harness import Harness
+from rollcage.specs.runtime import Runtime
+from rollcage.specs.taskset import Taskset
+
+
+@dataclass(frozen=True)
+class Kind:
+    plural: str
+    base: type[Any]
+    ours: tuple[str, ...]
+    """The ids that this project publishes as `rollcage-<id>`, for hints on what to install."""
+
+
+KINDS = {
+    "taskset": Kind("tasksets", Taskset, ("dataset",)),
+    "harness": Kind("harnesses", Harness, ("default", "null")),
+    "runtime": Kind("runtimes", Runtime, ("subprocess",)),
+    "client": Kind("clients", Client, ("local",)),
+}
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._manager = pluggy.PluginManager("rollcage")
+        self._manager.add_hookspecs(hooks)
+        self._loaded: dict[tuple[str, str], type[Any]] = {}
+
+    @cached_property
+    def _entry_points(self) -> metadata.EntryPoints:
+        return metadata.entry_points()
+
+    def entries(self, kind: str) -> list[metadata.EntryPoint]:
+        group = f"rollcage.{KINDS[kind].plural}"
+        return sorted(self._entry_points.select(group=group), key=lambda entry: entry.name)
+
+    def ids(self, kind: str) -> list[str]:
+        return sorted({entry.name for entry in self.entries(kind)})
+
+    def package(self, kind: str, id: str) -> dict[str, str]:
+        """The name and version of the package that provides a plugin."""
+        return {e.dist.name: e.dist.version for e in self.entries(kind) if e.name == id and e.dist}
+
+    def load(self, kind: str, id: str) -> type[Any]:
+        """The class for an installed id, or for `file.py` or `file.py:Class`."""
+        if (kind, id) not in self._loaded:
+            file = split_file_id(id)
+            self._loaded[kind, id] = _from_file(kind, *file) if file else self._from_entry_point(kind, id)
+        return self._loaded[kind, id]
+
+    def taskset_for(self, path: Path, notice: Callable[[str], None]) -> str:
+        """The id of the installed taskset that accepts a file or folder."""
+        accepting = []
+        for id in self.ids("taskset"):
+            try:
+                if self.load("taskset", id).accepts(path):
+                    accepting.append(id)
+            except Exception as error:
+                notice(f"Skipped the taskset '{id}': {describe(error)}")
+        if not accepting:
+            raise UsageError(f"No installed taskset reads {path}. {self.advice('taskset')}")
+        if len(accepting) > 1:
+            raise UsageError(f"{' and '.join(accepting)} all read {path}. Choose with -s taskset.id=ID.")
+        return accepting[0]
+
+    def advice(self, kind: str) -> str:
+        """Say what is installed, and what else could be."""
+        installed = self.ids(kind)
+        text = f"Installed {KINDS[kind].plural}: {', '.join(installed) or 'none'}."
+        if others := [f"rollcage-{id}" for id in KINDS[kind].ours if id not in installed]:
+            text += f" For more, pip install {' or '.join(others)}."
+        return text
+
+    def _from_entry_point(self, kind: str, id: str) -> type[Any]:
+        entries = [entry for entry in self.entries(kind) if entry.name == id]
+        if not entries:
+            raise UsageError(f"Unknown {kind} '{id}'.{suggest(id, self.ids(kind))} {self.advice(kind)}")
+        packages = " and ".join(sorted(self.package(kind, id)))
+        if len(entries) > 1:
+            raise UsageError(f"The packages {packages} both provide the {kind} '{id}'. Uninstall one.")
+        try:
+            module = entries[0].load()
+            # One module may offer several kinds, and pluggy registers an object only once.
+            if not self._manager.is_registered(module):
+                self._manager.register(module, f"{kind}:{id}")
+            self._manager.check_pending()
+            others = [plugin for plugin in self._manager.get_plugins() if plugin is not module]
+            cls = self._manager.subset_hook_caller(f"rollcage_{kind}", others)()
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"The {kind} '{id}' of {packages} is broken: {blame(error)}") from error
+        if not (isinstance(cls, type) and issubclass(cls, KINDS[kind].base)):
+            raise UsageError(
+                f"The {kind} '{id}' of {packages} is broken: {entries[0].value} needs an @rc.hookimpl "
+                f"function rollcage_{kind}() that returns a subclass of rc.{KINDS[kind].base.__name__}."
+            )
+        return cls
+
+
+def split_file_id(id: str) -> tuple[Path, str] | None:
+    """The file and class name in `file.py:Class`. The name is empty for `file.py`."""
+    if id.endswith(".py"):
+        return Path(id), ""
+    file, _, name = id.rpartition(":")
+    return (Path(file), name) if file.endswith(".py") else None
+
+
+def blame(error: BaseException) -> str:
+    """Describe an exception, with the last line of the user's own code that it passed through."""
+    foreign = (str(Path(__file__).parent), sys.base_prefix + "/lib", "<")
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(foreign)]
+    frames = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
+    text = describe(error)
+    if callable(problems := getattr(error, "errors", None)) and hasattr(error, "title"):  # pydantic's
+        first = problems()[0]
+        text = f"invalid {error.title}: {'.'.join(map(str, first['loc'][:1]))}: {first['msg']}"
+    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text
+
+
+def _from_file(kind: str, path: Path, name: str) -> type[Any]:
+    module = _import_file(path)
+    base = KINDS[kind].base
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, base) and value is not base
+    }
+    if name:
+        if name not in classes:
+            raise UsageError(f"{path} has no {kind} named '{name}'.{suggest(name, classes)}")
+        return classes[name]
+    if hook := getattr(module, f"rollcage_{kind}", None):
+        chosen: type[Any] = hook()
+        return chosen
+    own = [cls for cls in dict.fromkeys(classes.values()) if cls.__module__ == module.__name__]
+    leaves = [cls for cls in own if not any(cls in other.__mro__[1:] for other in own)]
+    if not leaves:
+        raise UsageError(f"{path} defines no subclass of rc.{base.__name__}. `rollcage init` writes one.")
+    if len(leaves) > 1:
+        names = ", ".join(cls.__name__ for cls in leaves)
+        raise UsageError(f"{path} defines {names}. Choose one, as in {path}:{leaves[0].__name__}.")
+    return leaves[0]
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.{suggest(path.name, siblings(path))}")
+    # Its own name could be that of a module in use, as with math.py.
+    name = f"rollcage_file_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        # Cached bytecode would miss an edit of the same length made within a second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Cannot import {path}: {blame(error)}") from error
+    return module
+
+
+def siblings(path: Path) -> list[str]:
+    """The names in the folder where `path` would be."""
+    try:
+        return [entry.name for entry in path.parent.iterdir()]
+    except OSError:
+        return []

@@ -1,0 +1,1 @@
+"""The data that a run produces. Records import nothing else of Rollcage."""

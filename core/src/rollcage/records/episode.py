@@ -1,0 +1,47 @@
+"""What the store keeps for one try at one task."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from rollcage.records.codec import Record, Sparse, new_id
+from rollcage.records.task import StoredTask, Task
+from rollcage.records.trace import Error, Trace
+
+FORMAT_VERSION = 1
+
+
+class Episode(Record):
+    version: int = FORMAT_VERSION
+    id: str = Field(default_factory=new_id)
+    run: str = ""
+    index: int = 0
+    """Its place in the task's group."""
+    ok: bool = True
+    reward: float | None = None
+    """The weighted sum of `rewards`. None after an error, or if the taskset has no reward."""
+    rewards: dict[str, float] = Field(default_factory=dict)
+    weights: Sparse[dict[str, float]] = Field(default_factory=dict)
+    """The weights that are not 1."""
+    metrics: dict[str, float] = Field(default_factory=dict)
+    pending: Sparse[bool] = False
+    """True while `reward` lacks the group rewards, which wait for the rest of the group."""
+    errors: list[Error] = Field(default_factory=list)
+    finished: float = 0.0
+    """Unix time."""
+    task: SerializeAsAny[Task]
+    info: dict[str, Any] = Field(default_factory=dict)
+    traces: list[Trace] = Field(default_factory=list)
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _keep_unknown_fields(cls, task: Any) -> Any:
+        return StoredTask.model_validate(task) if isinstance(task, dict) else task
+
+
+def weighted_sum(rewards: Mapping[str, float], weights: Mapping[str, float]) -> float | None:
+    if not rewards:
+        return None
+    return math.fsum(value * weights.get(name, 1.0) for name, value in rewards.items())

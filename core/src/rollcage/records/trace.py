@@ -1,0 +1,137 @@
+"""One agent's record: a tree of messages, and a record per model call."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rollcage.records.codec import Maybe, Record, Sparse, new_id
+from rollcage.records.messages import Message, ToolSpec, Value
+
+Owner = Literal["provider", "sandbox", "harness", "task", "grader"]
+Finish = Literal["stop", "tool_calls", "length", "refusal"]
+Stop = Literal[
+    "done", "length", "refusal", "turn_limit", "token_limit", "timeout", "context_overflow", "crash", "error"
+]
+
+
+class Error(Value):
+    """Why an episode has no reward."""
+
+    owner: Owner
+    message: str
+    phase: str = ""
+    retryable: bool = True
+    fatal: Sparse[bool] = False
+    traceback: Sparse[str] = ""
+
+
+class Usage(Value):
+    """Token counts. `input` includes `cached` and `cache_write`; `output` includes `reasoning`."""
+
+    input: int = 0
+    output: int = 0
+    cached: Sparse[int] = 0
+    cache_write: Sparse[int] = 0
+    reasoning: Sparse[int] = 0
+
+
+class Tokens(Value):
+    """The exact ids of one call, from a client that has them.
+
+    The prompt is everything in the call numbered `extends`, if any, and then `prompt_ids`.
+    """
+
+    extends: Maybe[int] = None
+    prompt_ids: list[int]
+    sampled_ids: list[int]
+    logprobs: list[float]
+    logprobs_kind: Literal["raw", "scaled"] = "raw"
+    policy_version: Maybe[str] = None
+
+
+class Attempt(Value):
+    """A try at a model call that failed, and how long the session then waited."""
+
+    error: str
+    status: Maybe[int] = None
+    seconds: float
+    waited: float = 0.0
+
+
+class Call(Record):
+    """One model call. `prompt` and `reply` index the trace's nodes, and `tools` its toolsets."""
+
+    prompt: int
+    reply: int | None = None
+    tools: Maybe[int] = None
+    model: Sparse[str] = ""
+    sampling: Sparse[dict[str, Any]] = Field(default_factory=dict)
+    finish: Finish | None = None
+    usage: Usage | None = None
+    seconds: float = 0.0
+    failed_attempts: Sparse[list[Attempt]] = Field(default_factory=list)
+    tokens: Maybe[Tokens] = None
+
+
+class Node(Record):
+    """A message, and the index of the one before it. `sampled` tells a reply from a given message."""
+
+    parent: int | None
+    message: Message
+    sampled: Sparse[bool] = False
+
+
+class Trace(Record):
+    id: str = Field(default_factory=new_id)
+    role: str = "agent"
+    stop: Stop = "error"
+    detail: Sparse[str] = ""
+    """More about the stop, such as the last output of a harness that crashed."""
+    reward: float | None = None
+    rewards: dict[str, float] = Field(default_factory=dict)
+    metrics: Sparse[dict[str, float]] = Field(default_factory=dict)
+    error: Maybe[Error] = None
+    warnings: Sparse[list[str]] = Field(default_factory=list)
+    nodes: list[Node] = Field(default_factory=list)
+    leaf: int | None = None
+    """The node at which the main branch ends."""
+    toolsets: Sparse[list[tuple[ToolSpec, ...]]] = Field(default_factory=list)
+    calls: list[Call] = Field(default_factory=list)
+    timings: dict[str, float] = Field(default_factory=dict)
+    """Seconds by phase."""
+    state: Sparse[dict[str, Any]] = Field(default_factory=dict)
+
+    def path(self, leaf: int | None) -> list[Node]:
+        """The nodes from the root to `leaf`."""
+        nodes = []
+        while leaf is not None:
+            nodes.append(self.nodes[leaf])
+            leaf = nodes[-1].parent
+        return nodes[::-1]
+
+    @property
+    def messages(self) -> list[Message]:
+        """The main branch."""
+        return [node.message for node in self.path(self.leaf)]
+
+    @property
+    def branches(self) -> list[list[Message]]:
+        """Every path from a root to a leaf."""
+        parents = {node.parent for node in self.nodes}
+        leaves = (index for index in range(len(self.nodes)) if index not in parents)
+        return [[node.message for node in self.path(leaf)] for leaf in leaves]
+
+    @property
+    def last_reply(self) -> str:
+        """The text of the agent's last message on the main branch; never one that the prompt gave."""
+        return next((node.message.text for node in reversed(self.path(self.leaf)) if node.sampled), "")
+
+    @property
+    def turns(self) -> int:
+        """How many model calls were answered."""
+        return sum(call.reply is not None for call in self.calls)
+
+    @property
+    def usage(self) -> Usage:
+        counts = [call.usage for call in self.calls if call.usage]
+        return Usage(**{name: sum(getattr(usage, name) for usage in counts) for name in Usage.model_fields})

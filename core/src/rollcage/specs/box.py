@@ -1,0 +1,178 @@
+"""One sandbox. A runtime supplies the abstract methods; the rest is written once, over those."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rollcage.errors import BoxError
+from rollcage.records.codec import new_id
+from rollcage.records.task import Network
+from rollcage.specs.capping import CappedOutput
+from rollcage.specs.deadline import Deadline, Expired
+
+MAX_OUTPUT_BYTES = 2**20
+MAX_READ_BYTES = 2**28
+# Linux takes 128 KiB in one argument, and some cloud APIs half of that.
+_MAX_INLINE_SCRIPT = 60_000
+
+
+class Process(ABC):
+    """A command that is running in a box."""
+
+    @abstractmethod
+    def output(self) -> AsyncIterator[tuple[Literal["stdout", "stderr"], bytes]]:
+        """Yield output as it comes, and end once the process has exited.
+
+        A child left in the background must not keep this open, nor be harmed by writing later.
+        """
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Write to its standard input. What a process no longer reads is dropped."""
+
+    @abstractmethod
+    async def close_stdin(self) -> None: ...
+
+    @abstractmethod
+    async def wait(self) -> int:
+        """Its exit code, which is 128 plus the signal's number if it was killed."""
+
+    @abstractmethod
+    async def kill(self) -> None:
+        """Kill it and its descendants, and drop unread output. Safe to repeat."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    exit_code: int
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+    truncated: bool = False
+
+
+class Box(ABC):
+    """A failure of the box itself is a `BoxError`. A relative path starts at `workdir`."""
+
+    workdir: str
+    tmpdir: str = "/tmp"
+    shell: str = "bash"
+    failure: BoxError | None = None
+    """Set once the box has failed, so that code which swallows the exception cannot produce a score."""
+
+    @abstractmethod
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        stdin: bool = False,
+    ) -> Process:
+        """Start a process. One that cannot start exits with 126 or 127, as in a shell.
+
+        `env` adds to the box's variables. Without `stdin`, its input is empty.
+        """
+
+    @abstractmethod
+    async def read(self, path: str, *, limit: int = MAX_READ_BYTES) -> bytes:
+        """Raise `OSError` if it is missing, not a regular file, or longer than `limit` bytes."""
+
+    @abstractmethod
+    async def write(self, path: str, data: bytes | str) -> None:
+        """Create or replace a file, and create its folders. Raise `OSError` if the path forbids it."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Kill its processes and remove its files. Safe to repeat."""
+
+    async def set_network(self, network: Network) -> None:
+        """Apply a policy. A runtime that supports `network` overrides this."""
+        if network.mode != "public":
+            raise BoxError("this box cannot restrict its network", retryable=False)
+
+    async def reach_host(self, port: int) -> str:
+        """Return the `host:port` at which the box reaches a port on the host's loopback."""
+        raise BoxError("this box cannot reach a port of the host", retryable=False)
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: bytes | str | None = None,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        max_output: int = MAX_OUTPUT_BYTES,
+    ) -> RunResult:
+        """Run shell text, or an argv list, to its end.
+
+        After `timeout` seconds it is killed with its descendants, and the exit code is 124.
+        Of each stream, the first and last `max_output / 2` bytes are kept.
+        """
+        if any("\0" in word for word in ([command] if isinstance(command, str) else command)):
+            return RunResult(126, "", "a command cannot hold a NUL character\n")
+        streams = {"stdout": CappedOutput(max_output), "stderr": CappedOutput(max_output)}
+        try:
+            argv = await self._script(command) if isinstance(command, str) else command
+            process = await self.spawn(argv, env=env, cwd=cwd, stdin=stdin is not None)
+            exit_code = await _communicate(process, stdin, timeout, streams)
+        except BoxError as error:
+            self.failure = error
+            raise
+        out, err = streams.values()
+        return RunResult(
+            124 if exit_code is None else exit_code,
+            out.text(),
+            err.text(),
+            timed_out=exit_code is None,
+            truncated=out.truncated or err.truncated,
+        )
+
+    async def upload(self, source: str | Path, target: str = ".") -> None:
+        """Copy the contents of a host folder into a folder of the box, which needs `tar`."""
+        from rollcage.specs.transfer import upload
+
+        await upload(self, Path(source), target)
+
+    async def download(self, source: str, target: str | Path, *, limit: int = MAX_READ_BYTES) -> None:
+        """Copy a box folder's regular files to the host. Raise `OSError` past `limit` bytes."""
+        from rollcage.specs.transfer import download
+
+        await download(self, source, Path(target), limit)
+
+    async def _script(self, text: str) -> list[str]:
+        data = text.encode(errors="replace")
+        if len(data) <= _MAX_INLINE_SCRIPT:
+            return [self.shell, "-c", data.decode()]
+        path = f"{self.tmpdir}/script-{new_id()}"
+        await self.write(path, data)
+        return [self.shell, path]
+
+
+async def _communicate(
+    process: Process, stdin: bytes | str | None, timeout: float | None, streams: dict[str, CappedOutput]
+) -> int | None:
+    feeder = None if stdin is None else asyncio.create_task(_feed(process, stdin))
+    exit_code = None
+    try:
+        with suppress(Expired), Deadline(timeout):
+            async for stream, data in process.output():
+                streams[stream].add(data)
+            exit_code = await process.wait()
+    finally:
+        if feeder:
+            feeder.cancel()
+        if exit_code is None:
+            await process.kill()
+    return exit_code
+
+
+async def _feed(process: Process, data: bytes | str) -> None:
+    with suppress(BoxError):  # The reader of the output meets the same failure, and reports it.
+        await process.write(data.encode(errors="replace") if isinstance(data, str) else data)
+        await process.close_stdin()

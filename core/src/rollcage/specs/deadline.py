@@ -1,0 +1,79 @@
+"""A time limit that does not count the time lost through no fault of the work that it limits."""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+from weakref import WeakKeyDictionary
+
+# A property of the event loop, which has no place of its own to keep it.
+_stalled: "WeakKeyDictionary[asyncio.AbstractEventLoop, float]" = WeakKeyDictionary()
+
+
+class Expired(Exception):
+    """Not a TimeoutError, so that it cannot be confused with one that the limited code raised."""
+
+
+def report_stall(seconds: float) -> None:
+    """Give every running deadline the time for which someone's code blocked the event loop."""
+    loop = asyncio.get_running_loop()
+    _stalled[loop] = _stalled.get(loop, 0.0) + seconds
+
+
+class Deadline:
+    """Cancels the code in its `with` block after `seconds`, and raises `Expired` in its place."""
+
+    __slots__ = ("_cancels", "_end", "_loop", "_paused_at", "_pauses", "_task", "_timer", "expired")
+
+    def __init__(self, seconds: float | None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._end = math.inf if seconds is None else seconds
+        self._timer: asyncio.TimerHandle | None = None
+        self._pauses = 0
+        self._paused_at = 0.0
+        self.expired = False
+
+    def __enter__(self) -> Self:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        self._cancels = task.cancelling()
+        if self._end != math.inf:
+            self._timer = self._loop.call_later(self._end, self._check)
+            self._end += self._now()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self.expired and self._task.uncancel() <= self._cancels and kind is asyncio.CancelledError:
+            raise Expired from None
+
+    def extend(self, seconds: float) -> None:
+        self._end += seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock. Pauses that overlap count once."""
+        if not self._pauses:
+            self._paused_at = self._now()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self._end += self._now() - self._paused_at
+
+    def _now(self) -> float:
+        return self._loop.time() - (_stalled.get(self._loop, 0.0) if _stalled else 0.0)
+
+    def _check(self) -> None:
+        if self._pauses:
+            self._timer = self._loop.call_later(max(self._end - self._paused_at, 0.05), self._check)
+        elif (left := self._end - self._now()) > 0.001:
+            self._timer = self._loop.call_later(left, self._check)
+        else:
+            self.expired = True
+            self._task.cancel()

@@ -1,0 +1,32 @@
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from rollcage.specs.plugin import Plugin
+
+if TYPE_CHECKING:
+    from rollcage.engine.rollout import Rollout
+
+
+class Harness(Plugin):
+    """The agent program. One instance serves every rollout at once.
+
+    Methods marked `@tool` join the taskset's in `rollout.tools`, and may also ask for `rollout`.
+    Those that ask for `box` are offered only when the run has a runtime.
+    """
+
+    box: ClassVar[Literal["unused", "optional", "required"]] = "unused"
+    """Whether the harness works in a box. A run without a runtime refuses a `required` one."""
+
+    supports_tools: ClassVar[bool] = True
+    """Whether it offers `rollout.tools` to the model. If not, a taskset with tools is refused."""
+
+    async def setup(self, rollout: "Rollout") -> None:
+        """Prepare the box, on the setup clock and before the task's network policy applies."""
+
+    @abstractmethod
+    async def run(self, rollout: "Rollout") -> None:
+        """Work on `rollout.task`, calling the model through `rollout.model` alone.
+
+        Let the model's exceptions pass: the core turns a limit into a stop reason and a provider's
+        failure into an error. Any other exception is a crash, which is graded if the model had a turn.
+        """

@@ -1,0 +1,40 @@
+"""The hooks by which a module offers a plugin.
+
+A package names the module in the entry-point group of its kind, and the entry's name is the id:
+
+    [project.entry-points."rollcage.tasksets"]
+    sums = "my_package"
+"""
+
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from rollcage.specs.client import Client
+    from rollcage.specs.harness import Harness
+    from rollcage.specs.runtime import Runtime
+    from rollcage.specs.taskset import Taskset
+
+hookspec = pluggy.HookspecMarker("rollcage")
+hookimpl = pluggy.HookimplMarker("rollcage")
+
+
+@hookspec(firstresult=True)
+def rollcage_taskset() -> "type[Taskset] | None":
+    """Return the Taskset subclass of a module in the group `rollcage.tasksets`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_harness() -> "type[Harness] | None":
+    """Return the Harness subclass of a module in the group `rollcage.harnesses`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_runtime() -> "type[Runtime] | None":
+    """Return the Runtime subclass of a module in the group `rollcage.runtimes`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_client() -> "type[Client] | None":
+    """Return the Client subclass of a module in the group `rollcage.clients`."""

@@ -1,0 +1,115 @@
+"""The decorators that make a method a tool or a score."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
+Role = Literal["tool", "reward", "metric", "group_reward", "setup", "solve"]
+
+
+@dataclass(frozen=True)
+class Mark:
+    role: Role
+    name: str | None = None
+    weight: float = 1.0
+    timeout: float | None = None
+    isolated: bool = False
+    parallel: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.weight, int | float) or not math.isfinite(self.weight):
+            raise ValueError(f"weight must be a finite number, not {self.weight!r}")
+        if self.timeout is not None and not self.timeout > 0:
+            raise ValueError(f"timeout must be above 0, not {self.timeout!r}")
+
+    def apply(self, function: Any) -> Any:
+        if function is None:
+            return self.apply
+        if not callable(function):
+            raise TypeError(f"@rc.{self.role} takes its options by name, not as {function!r}")
+        getattr(function, "__func__", function).__rollcage_mark__ = self
+        return function
+
+
+def marked(owner: object) -> list[tuple[str, Mark, Callable[..., Any]]]:
+    """An object's marked functions with their names, in order of definition.
+
+    An override keeps the mark, and setting the attribute to None removes the function.
+    """
+    marks: dict[str, Mark] = {}
+    for scope in (*reversed(type(owner).__mro__), owner):
+        for attribute, value in vars(scope).items():
+            mark = getattr(getattr(value, "__func__", value), "__rollcage_mark__", None)
+            if isinstance(mark, Mark):
+                marks[attribute] = mark
+    found = [(mark.name or attribute, mark, getattr(owner, attribute)) for attribute, mark in marks.items()]
+    return [entry for entry in found if entry[2] is not None]
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str = ..., timeout: float = ..., parallel: bool = ...) -> Callable[[F], F]: ...
+def tool(
+    function: Any = None, /, *, name: str | None = None, timeout: float | None = None, parallel: bool = True
+) -> Any:
+    """Offer a method to the model, described by its signature and docstring.
+
+    What it raises goes to the model as an error result. `timeout` replaces `limits.tool_seconds`.
+    The calls of one reply run at once, except that one with `parallel=False` runs alone, in its turn.
+    """
+    return Mark("tool", name, timeout=timeout, parallel=parallel).apply(function)
+
+
+@overload
+def reward(function: F, /) -> F: ...
+@overload
+def reward(
+    *, weight: float = ..., name: str = ..., timeout: float = ..., isolated: bool = ...
+) -> Callable[[F], F]: ...
+def reward(
+    function: Any = None,
+    /,
+    *,
+    weight: float = 1.0,
+    name: str | None = None,
+    timeout: float | None = None,
+    isolated: bool = False,
+) -> Any:
+    """Add `weight` times a method's result to the reward. Anything but a finite number is an error.
+
+    `timeout` replaces `limits.scoring_seconds`. `isolated` runs a sync method in a forked process, which
+    can be killed even inside one long C call. It gets no box, and what it changes is lost.
+    """
+    return Mark("reward", name, weight, timeout, isolated).apply(function)
+
+
+@overload
+def metric(function: F, /) -> F: ...
+@overload
+def metric(*, name: str = ..., timeout: float = ..., isolated: bool = ...) -> Callable[[F], F]: ...
+def metric(
+    function: Any = None, /, *, name: str | None = None, timeout: float | None = None, isolated: bool = False
+) -> Any:
+    """Record a number, or a dict of them, beside the reward. None records nothing.
+
+    A metric that fails is reported as a warning, and the reward stands.
+    """
+    return Mark("metric", name, timeout=timeout, isolated=isolated).apply(function)
+
+
+@overload
+def group_reward(function: F, /) -> F: ...
+@overload
+def group_reward(*, weight: float = ..., name: str = ..., timeout: float = ...) -> Callable[[F], F]: ...
+def group_reward(
+    function: Any = None, /, *, weight: float = 1.0, name: str | None = None, timeout: float | None = None
+) -> Any:
+    """Score a task's rollouts against each other, once all have ended.
+
+    The method asks for `task`, `traces` or `episodes`, and returns one number for each trace.
+    Episodes that ended in an error are not among them.
+    """
+    return Mark("group_reward", name, weight, timeout).apply(function)

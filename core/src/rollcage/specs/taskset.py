@@ -1,0 +1,43 @@
+from abc import abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rollcage.records.task import Task
+from rollcage.specs.plugin import Plugin
+
+
+class Taskset(Plugin):
+    """Yields tasks and owns their behaviour.
+
+    Mark methods with `@tool`, `@reward`, `@metric` and `@group_reward`. Two more are found by name:
+
+    - `setup(task, box)` prepares a rollout before the agent starts.
+    - `solve(task, box)` is the reference solution, which `rollcage validate` runs. A string that it
+      returns is the final reply. Without the method, the reply is `task.answer`.
+
+    All of them are sync or async, and name only the arguments that they want: `task`, `trace`, `box`,
+    and `state`, a dict that lasts for one rollout. One instance serves every rollout at once.
+    """
+
+    class Config(Plugin.Config):
+        resumable = frozenset({"filter"})
+
+        shuffle: bool = False
+        seed: int = 0
+        filter: dict[str, Any] = Field(default_factory=dict)
+        """Keeps the tasks whose field, or key of `info`, has this value or one of this list."""
+
+    infinite: bool = False
+    """Whether `load` never ends. A run then needs `num_tasks`."""
+
+    @abstractmethod
+    def load(self) -> Iterable[Task]:
+        """Yield the tasks, the same ones each time. Raise `UsageError` for bad input."""
+
+    @classmethod
+    def accepts(cls, path: Path) -> bool:
+        """Whether `rollcage eval PATH` should choose this taskset, with `path` as its option."""
+        return False

@@ -1,0 +1,91 @@
+"""Moving folders in and out of a box as tar streams. What a box sends is not trusted."""
+
+import asyncio
+import errno
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING
+
+from rollcage.specs.capping import CappedOutput
+
+if TYPE_CHECKING:
+    from rollcage.specs.box import Box, Process
+
+_CHUNK = 2**20
+
+
+async def upload(box: "Box", source: Path, target: str) -> None:
+    with tempfile.TemporaryFile() as archive:
+        await asyncio.to_thread(_pack, source, archive)
+        script = 'mkdir -p -- "$1" && cd -- "$1" && tar -xof -'
+        process = await box.spawn(["sh", "-c", script, "sh", target], stdin=True)
+        sender = asyncio.create_task(_send(archive, process))
+        try:
+            await _receive(process, None, 0, f"cannot copy {source} to {target}")
+        finally:
+            sender.cancel()
+            await asyncio.gather(sender, return_exceptions=True)
+
+
+async def download(box: "Box", source: str, target: Path, limit: int) -> None:
+    with tempfile.TemporaryFile() as archive:
+        process = await box.spawn(["sh", "-c", 'cd -- "$1" && tar -cf - .', "sh", source])
+        await _receive(process, archive, limit, f"cannot copy {source} out of the box")
+        await asyncio.to_thread(_unpack, archive, target, limit)
+
+
+async def _send(archive: IO[bytes], process: "Process") -> None:
+    archive.seek(0)
+    while chunk := archive.read(_CHUNK):
+        await process.write(chunk)
+    await process.close_stdin()
+
+
+async def _receive(process: "Process", archive: IO[bytes] | None, limit: int, failure: str) -> None:
+    complaints = CappedOutput(2000)
+    try:
+        async for stream, data in process.output():
+            if archive is None or stream == "stderr":
+                complaints.add(data)
+            elif archive.tell() + len(data) > limit:
+                raise OSError(errno.EFBIG, f"{failure}: it holds more than {limit} bytes")
+            else:
+                archive.write(data)
+        if await process.wait():
+            raise OSError(f"{failure}: {complaints.text().strip()}")
+    finally:
+        await process.kill()
+
+
+def _pack(source: Path, archive: IO[bytes]) -> None:
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for child in sorted(source.iterdir()):
+            tar.add(child, child.name)
+
+
+def _unpack(archive: IO[bytes], target: Path, limit: int) -> None:
+    archive.seek(0)
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        with tarfile.open(fileobj=archive, mode="r:") as tar:
+            for member in tar:
+                name = PurePosixPath(member.name)
+                if name.is_absolute() or ".." in name.parts:
+                    continue
+                path = target / name
+                if member.isdir():
+                    path.mkdir(parents=True, exist_ok=True)
+                elif (member.isreg() or member.islnk()) and (content := tar.extractfile(member)):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    # Sparse files and hard links are larger unpacked than in the stream.
+                    limit -= content.seek(0, 2)
+                    if limit < 0:
+                        raise OSError(errno.EFBIG, "the folder is larger than the limit")
+                    content.seek(0)
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(content, file)
+                    path.chmod(0o755 if member.mode & 0o100 else 0o644)
+    except (tarfile.TarError, KeyError, RecursionError) as error:
+        raise OSError(f"the box sent a damaged archive: {error}") from None

@@ -1,0 +1,103 @@
+"""Which line of episodes.jsonl counts for each task and index, and the facts that a summary needs."""
+
+import marshal
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollcage.errors import UsageError
+from rollcage.records.codec import loads
+from rollcage.records.episode import FORMAT_VERSION
+from rollcage.store.scratch import as_blob, scratch_database
+
+
+class Entry(NamedTuple):
+    number: int
+    """The episode's index in its group."""
+    offset: int
+    length: int
+    ok: bool
+    pending: bool
+    reward: float | None
+    rewards: dict[str, float]
+    metrics: dict[str, float]
+    errors: list[tuple[str, str]]
+    stops: list[str]
+    warnings: list[str]
+    input_tokens: int
+    output_tokens: int
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its rollout need not run again. A pending one may still need its group rewards."""
+        return self.ok or self.pending
+
+
+class Index:
+    def __init__(self) -> None:
+        self._database = scratch_database(
+            "entries (key BLOB, number INT, offset INT, entry BLOB, PRIMARY KEY (key, number)) WITHOUT ROWID"
+        )
+        self.end = 0
+        """Where the last whole line ends."""
+
+    def scan(self, path: Path, notice: Callable[[str], None]) -> None:
+        """Read a file of episodes. A damaged line is reported and skipped; a torn last line is left out."""
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    self.add(line)
+                except (ValueError, LookupError, TypeError, AttributeError):
+                    if not line.endswith(b"\n"):
+                        break
+                    if line.strip():
+                        notice(f"Skipped line {number} of {path}, which is not an episode.")
+                    self.end += len(line)
+
+    def add(self, line: bytes) -> Entry:
+        """Take note of the next line of the file."""
+        episode = loads(line)
+        if episode["version"] > FORMAT_VERSION:
+            raise UsageError(
+                f"This run has format version {episode['version']}. Upgrade Rollcage to read it."
+            )
+        entry = _entry(episode, self.end, len(line))
+        row = (as_blob(episode["task"]["key"]), entry.number, entry.offset, marshal.dumps(tuple(entry)))
+        self._database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+        self.end += len(line)
+        return entry
+
+    def group(self, key: str) -> list[Entry]:
+        rows = self._database.execute("SELECT entry FROM entries WHERE key = ?", (as_blob(key),))
+        return [Entry._make(marshal.loads(entry)) for (entry,) in rows]
+
+    def groups(self, *, in_file_order: bool = False) -> Iterator[list[Entry]]:
+        first = "MIN(offset) OVER (PARTITION BY key), " if in_file_order else ""
+        query = f"SELECT key, entry FROM entries ORDER BY {first}key, number"
+        for _, rows in groupby(self._database.execute(query), itemgetter(0)):
+            yield [Entry._make(marshal.loads(entry)) for _, entry in rows]
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
+    traces, reward = episode["traces"], episode["reward"]
+    usages = [call["usage"] for trace in traces for call in trace.get("calls", ()) if call.get("usage")]
+    return Entry(
+        int(episode["index"]),
+        offset,
+        length,
+        episode["ok"],
+        episode.get("pending", False),
+        None if reward is None else float(reward),
+        episode["rewards"],
+        episode.get("metrics", {}),
+        [(error["owner"], error["message"]) for error in episode["errors"]],
+        [trace["stop"] for trace in traces],
+        [warning for trace in traces for warning in trace.get("warnings", ())],
+        sum(usage["input"] for usage in usages),
+        sum(usage["output"] for usage in usages),
+    )

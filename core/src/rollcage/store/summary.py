@@ -1,0 +1,87 @@
+"""summary.json, from the episodes that count."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from rollcage.records.episode import FORMAT_VERSION
+from rollcage.store.index import Entry
+from rollcage.store.stats import Rewards
+
+_MAX_CAUSES = 200
+
+
+def summarise(groups: Iterable[list[Entry]], pass_threshold: float) -> dict[str, Any]:
+    rewards = Rewards(pass_threshold)
+    parts, metrics = _Means(), _Means()
+    errors, warnings = _Causes(), _Causes()
+    stops: Counter[str] = Counter()
+    counts = dict.fromkeys(("tasks", "episodes", "errored", "pending"), 0)
+    tokens = {"input": 0, "output": 0}
+    for group in groups:
+        counts["tasks"] += 1
+        scores = []
+        for entry in group:
+            counts["episodes"] += 1
+            tokens["input"] += entry.input_tokens
+            tokens["output"] += entry.output_tokens
+            for stop in entry.stops:
+                stops[stop] += 1
+            for warning in entry.warnings:
+                warnings.add("", warning)
+            if not entry.ok:
+                counts["errored"] += 1
+                errors.add(*(entry.errors[0] if entry.errors else ("", "")))
+            elif entry.pending:
+                counts["pending"] += 1
+            else:
+                metrics.add(entry.metrics)
+                parts.add(entry.rewards)
+                if entry.reward is not None:
+                    scores.append(entry.reward)
+        rewards.add_task(scores)
+    return {
+        "version": FORMAT_VERSION,
+        **counts,
+        "scored": rewards.count,
+        "scored_tasks": rewards.tasks,
+        "reward": rewards.interval(),
+        "pass_at_k": rewards.pass_at_k(),
+        "rewards": parts.means(),
+        "metrics": metrics.means(),
+        "stops": dict(stops.most_common()),
+        "errors": errors.ranked(),
+        "warnings": [{"message": w["message"], "count": w["count"]} for w in warnings.ranked()],
+        "tokens": tokens,
+    }
+
+
+class _Means:
+    def __init__(self) -> None:
+        self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+
+    def add(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            if isinstance(value, int | float):
+                self._totals[name][0] += value
+                self._totals[name][1] += 1
+
+    def means(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self._totals.items()}
+
+
+class _Causes:
+    """Messages that differ only in their numbers and ids, other than an HTTP status, have one cause."""
+
+    def __init__(self) -> None:
+        self._causes: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def add(self, owner: str, message: str) -> None:
+        key = owner, re.sub(r"(?<!HTTP )\b\w*\d\w*", "#", message[:160])
+        if key not in self._causes and len(self._causes) >= _MAX_CAUSES:
+            key, message = (owner, ""), "other causes"
+        self._causes.setdefault(key, {"owner": owner, "message": message, "count": 0})["count"] += 1
+
+    def ranked(self) -> list[dict[str, Any]]:
+        return sorted(self._causes.values(), key=lambda cause: -cause["count"])

@@ -1,0 +1,104 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from rollcage.api import evaluate
+from rollcage.errors import ProviderError, UsageError
+from rollcage.records.episode import Episode
+from rollcage.records.messages import Message, ToolCall
+from rollcage.records.task import Task
+from rollcage.records.trace import Trace, Usage
+from rollcage.specs.client import Client, Completion, Request
+from rollcage.specs.marks import reward, tool
+from rollcage.specs.taskset import Taskset
+from rollcage.testing.suite import Suite
+
+
+class Question(Taskset):
+    def load(self) -> Iterator[Task]:
+        yield Task(prompt="What is 40 + 2? $(echo it stays text)", system_prompt="You are Ada.", answer="42")
+
+    @reward
+    def correct(self, task: Task, trace: Trace) -> bool:
+        return bool(trace.last_reply == task.answer)
+
+
+class QuestionWithTool(Question):
+    @tool
+    def add(self, a: int, b: int, state: dict[str, Any]) -> int:
+        """Add two numbers."""
+        state["calls"] = state.get("calls", 0) + 1
+        return a + b
+
+
+class Puppet(Client):
+    """Calls `add` with each of `arguments`, a turn apiece, and then answers or fails."""
+
+    default_model = "puppet"
+
+    def __init__(self, *arguments: str, fail: bool = False) -> None:
+        super().__init__(retries=0)
+        self.arguments, self.fail = arguments, fail
+        self.requests: list[Request] = []
+
+    async def complete(self, request: Request) -> Completion:
+        self.requests.append(request)
+        usage = Usage(input=10, output=5)
+        if request.turn < len(self.arguments):
+            name = next(spec.name for spec in request.tools if spec.name.endswith("add"))
+            call = ToolCall(name=name, arguments=self.arguments[request.turn])
+            message = Message(role="assistant", tool_calls=(call,))
+            return Completion(message=message, finish="tool_calls", usage=usage)
+        if self.fail:
+            raise ProviderError("the provider is down")
+        return Completion(message=Message(role="assistant", content="42"), usage=usage)
+
+
+class HarnessSuite(Suite):
+    kind = "harness"
+    runtime: str | dict[str, Any] | None = None
+    """The runtime's id or table, if the harness needs a box."""
+
+    def episode(self, folder: Path, taskset: type[Taskset], client: Puppet, **more: Any) -> Episode:
+        plugins: dict[str, Any] = {"harness": self.table, "runtime": self.runtime, "client": client}
+        (episode,) = evaluate(taskset, output=folder / "run", **plugins, **more).episodes()
+        return episode
+
+    def with_tool(self, folder: Path, client: Puppet, **more: Any) -> Episode | None:
+        """None if the harness declares that it has no tools, and is refused such a taskset."""
+        if self.choose(self.table).cls.supports_tools:
+            return self.episode(folder, QuestionWithTool, client, **more)
+        with pytest.raises(UsageError, match="tools"):
+            self.episode(folder, QuestionWithTool, client, **more)
+        return None
+
+    def test_the_model_sees_the_task_and_its_reply_is_graded(self, tmp_path: Path) -> None:
+        client = Puppet()
+        episode = self.episode(tmp_path, Question, client)
+        assert (episode.errors, episode.reward, episode.traces[0].stop) == ([], 1.0, "done")
+        seen = "\n".join(message.text for message in client.requests[0].messages)
+        assert "What is 40 + 2? $(echo it stays text)" in seen
+        assert "You are Ada." in seen
+
+    def test_a_providers_failure_is_an_error_and_not_a_score(self, tmp_path: Path) -> None:
+        episode = self.episode(tmp_path, Question, Puppet(fail=True))
+        assert (episode.reward, [error.owner for error in episode.errors]) == (None, ["provider"])
+
+    def test_a_tool_runs_and_the_conversation_is_one_branch(self, tmp_path: Path) -> None:
+        if episode := self.with_tool(tmp_path, Puppet('{"a": 40, "b": 2}', '{"a": 1, "b": 6}')):
+            (trace,) = episode.traces
+            results = [message.text for message in trace.messages if message.role == "tool"]
+            assert (episode.reward, trace.state, len(trace.branches)) == (1.0, {"calls": 2}, 1)
+            assert "42" in results[0]
+            assert "7" in results[1]
+
+    def test_a_call_with_bad_arguments_runs_nothing_and_the_agent_goes_on(self, tmp_path: Path) -> None:
+        if episode := self.with_tool(tmp_path, Puppet('{"a": 40, "b', "[]")):
+            assert (episode.reward, episode.traces[0].state) == (1.0, {})
+
+    def test_at_the_turn_limit_it_stops_and_is_graded(self, tmp_path: Path) -> None:
+        client = Puppet(*['{"a": 1, "b": 1}'] * 9)
+        if episode := self.with_tool(tmp_path, client, limits={"turns": 2}):
+            assert (episode.reward, episode.traces[0].stop, len(client.requests)) == (0.0, "turn_limit", 2)

@@ -1,0 +1,87 @@
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage_subprocess.box import HostBox
+from rollcage_subprocess.channel import Channel
+
+__all__ = ["Subprocess"]
+
+
+class Subprocess(rc.Runtime):
+    """Runs commands on this machine, as you. It is not a sandbox."""
+
+    class Config(rc.Runtime.Config):
+        env: dict[str, str] = Field(default_factory=dict)
+        pass_env: list[str] = Field(default_factory=list)
+        """The names of host variables that boxes get. Besides these, only PATH is passed on."""
+
+    config: Config
+    _parent: subprocess.Popen[bytes] | None = None
+
+    async def start(self, run: rc.RunContext) -> None:
+        run.notice(
+            "The subprocess runtime is not a sandbox: commands can do all that you can on this machine."
+        )
+        passed = {name: os.environ[name] for name in self.config.pass_env if name in os.environ}
+        # The interpreter's folder comes first, so that `python` is the one that has the user's packages.
+        path = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+        self._env = {"PATH": path, "LANG": "C.UTF-8", "TERM": "dumb", **passed, **self.config.env}
+        self._label = f"rollcage-{run.id}-"
+        self._count = 0
+
+    async def open(self, spec: rc.BoxSpec) -> rc.Box:
+        if not self._parent or self._parent.poll() is not None:
+            self._start_parent()
+        self._count += 1
+        folder = f"{self._root}/{self._count}"
+        for path in (folder, f"{folder}/work", f"{folder}/tmp"):
+            os.mkdir(path)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                await self._channel.send((folder,), [theirs.fileno()])
+            except BaseException:
+                ours.close()
+                raise
+        return HostBox(folder, ours, self._env | spec.env)
+
+    async def close(self) -> None:
+        if parent := self._parent:
+            self._parent = None
+            with contextlib.suppress(OSError):
+                self._channel.socket.shutdown(socket.SHUT_RDWR)
+            self._channel.socket.close()
+            while parent.poll() is None:
+                await asyncio.sleep(0.002)
+
+    def _start_parent(self) -> None:
+        """Started with the first box, and again if a command has killed it."""
+        if self._parent:
+            self._channel.socket.close()
+        else:
+            self._root = os.path.realpath(tempfile.mkdtemp(prefix=self._label))
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._parent = subprocess.Popen(
+                [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py"), self._root],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                cwd="/",
+                start_new_session=True,  # out of reach of a kill aimed at the runner's group
+            )
+        self._channel = Channel(ours)
+
+
+@rc.hookimpl
+def rollcage_runtime() -> type[rc.Runtime]:
+    return Subprocess

@@ -1,0 +1,199 @@
+"""The processes that stand behind boxes. This file runs as a script, on the standard library alone.
+
+One parent lasts for the run, and forks a keeper for each box. A keeper starts the box's commands and
+adopts their orphans. When its socket closes, as it does however the runner dies, it kills them all and
+removes the box's folder.
+
+Each message is a length and a marshalled tuple, and may carry descriptors.
+"""
+
+import array
+import contextlib
+import ctypes
+import marshal
+import os
+import select
+import shutil
+import signal
+import socket
+import stat
+import sys
+import time
+from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+_prctl = getattr(_libc, "prctl", None)  # Linux only
+# What Python and `serve_run` ignore, and a command must not.
+_RESTORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def serve_run(runner: socket.socket, root: str) -> None:
+    adopt_orphans()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+    # A scheduler may signal a whole job. The runner's exit is what starts the clean-up.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    while message := receive(runner):
+        (folder,), (descriptor,) = message
+        with socket.socket(fileno=descriptor) as channel:
+            try:
+                if not os.fork():
+                    try:
+                        runner.close()
+                        Keeper(channel).serve(folder)
+                    finally:
+                        os._exit(0)
+            except OSError:
+                pass  # The runner sees the channel close.
+    kill_descendants(os.getpid())
+    remove(root)
+
+
+class Keeper:
+    def __init__(self, channel: socket.socket) -> None:
+        self.channel = channel
+        self.running: dict[int, int] = {}  # pid -> the runner's number for it
+        self.sessions: dict[int, int] = {}  # number -> pid
+
+    def serve(self, folder: str) -> None:
+        adopt_orphans()
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, do_nothing)
+        poll = select.poll()
+        poll.register(woken, select.POLLIN)
+        poll.register(self.channel, select.POLLIN)
+        with contextlib.suppress(ConnectionError):
+            while True:
+                for ready, _ in poll.poll():
+                    if ready == woken:
+                        os.read(woken, 4096)
+                        self.reap()
+                    elif not (message := receive(self.channel)):
+                        return self.clean_up(folder)
+                    elif message[0][0] == "spawn":
+                        self.spawn(message[1], *message[0][1:])
+                    elif (pid := self.sessions.get(message[0][1])) in self.running:
+                        kill_descendants(pid, session=True)
+        return self.clean_up(folder)
+
+    def spawn(
+        self, fds: list[int], number: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes
+    ) -> None:
+        actions = [(os.POSIX_SPAWN_DUP2, fd, target) for fd, target in zip(fds, (1, 2, 0), strict=False)]
+        try:
+            os.chdir(cwd)
+            os.putenv("PATH", env.get(b"PATH", b""))  # posix_spawnp searches ours, not the child's.
+            pid = os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_RESTORED)
+            self.running[pid], self.sessions[number] = number, pid
+        except (OSError, ValueError, IndexError) as error:
+            with contextlib.suppress(OSError):
+                os.write(fds[1], f"cannot run the command: {error}\n".encode(errors="replace")[:2000])
+            self.report(number, 127 if isinstance(error, FileNotFoundError) else 126)
+        finally:
+            for descriptor in fds:
+                os.close(descriptor)
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if (number := self.running.pop(ended[0], None)) is not None:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self.report(number, code if code >= 0 else 128 - code)
+
+    def report(self, number: int, code: int) -> None:
+        self.channel.sendall(number.to_bytes(7, "big") + bytes([code]))
+
+    def clean_up(self, folder: str) -> None:
+        if not _prctl:  # Orphans were not adopted, so they can be found only by their groups.
+            for pid in self.sessions.values():
+                with contextlib.suppress(OSError):
+                    os.killpg(pid, signal.SIGKILL)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        with contextlib.suppress(ChildProcessError):  # With no child at all, the search is spared.
+            os.waitpid(-1, os.WNOHANG)
+            kill_descendants(os.getpid())
+        remove(folder)
+
+
+def receive(channel: socket.socket) -> tuple[Any, list[int]] | None:
+    """The next message and its descriptors, or None once the runner has gone."""
+    fds = array.array("i")
+    try:
+        header, extras, _, _ = channel.recvmsg(4, socket.CMSG_SPACE(3 * fds.itemsize), socket.MSG_WAITALL)
+        for _, _, data in extras:
+            fds.frombytes(data)
+        size = int.from_bytes(header, "big")
+        body = b""
+        while len(body) < size and (chunk := channel.recv(size - len(body))):
+            body += chunk
+    except ConnectionError:
+        return None
+    for descriptor in fds:
+        os.set_inheritable(descriptor, False)
+    return (marshal.loads(body), list(fds)) if body and len(body) == size else None
+
+
+def do_nothing(*_: object) -> None:
+    pass
+
+
+def adopt_orphans() -> None:
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_descendants(root: int, *, session: bool = False) -> None:
+    """Kill all that descends from `root`. With `session`, also `root` and its session's orphans."""
+    give_up = time.monotonic() + 10
+    while time.monotonic() < give_up:
+        children: dict[int, list[int]] = {}
+        found = []
+        for pid, parent, group in processes():
+            children.setdefault(parent, []).append(pid)
+            if session and group == root:
+                found.append(pid)
+        found += children.pop(root, [])
+        for pid in found:
+            found += children.pop(pid, [])
+        if not found:
+            return
+        for pid in found:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.002)
+
+
+def processes() -> list[tuple[int, int, int]]:
+    """The pid, parent and session (or else group) of each live process."""
+    if sys.platform != "linux":
+        with os.popen("exec /bin/ps -axo pid=,ppid=,pgid=,stat=,comm=") as listing:
+            rows = [line.split() for line in listing if not line.rstrip().endswith("/bin/ps")]
+        return [(int(row[0]), int(row[1]), int(row[2])) for row in rows if row[3][0] != "Z"]
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+            state, parent, _, session, *rest = file.read(1024).rpartition(b")")[2].split()
+            if state != b"Z" or int(rest[13]) > 1:  # A zombie's other threads may still run.
+                found.append((int(name), int(parent), int(session)))
+    return found
+
+
+def remove(folder: str) -> None:
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):  # Folders that are read-only, or nested very deeply.
+        script = 'chmod -R u+rwx -- "$0" 2>/dev/null; rm -rf -- "$0"'
+        if stat.S_ISLNK(os.lstat(folder).st_mode):
+            return os.unlink(folder)
+        with contextlib.suppress(OSError):
+            os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, folder], {"PATH": os.defpath}), 0)
+    return None
+
+
+if __name__ == "__main__":
+    runner = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the input of commands that are given none
+    serve_run(runner, sys.argv[1])

@@ -1,0 +1,157 @@
+import logging
+import string
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import NonNegativeFloat, model_validator
+
+import rollcage as rc
+from rollcage_dataset import scores
+from rollcage_dataset.readers import FORMATS, format_of, read_file, read_hub
+from rollcage_dataset.rows import BadRow, Columns, Row, as_images, as_prompt, extend, take_choices
+from rollcage_dataset.tables import column_name
+
+__all__ = ["Dataset"]
+
+MATH_SECONDS = 20
+
+
+class Dataset(rc.Taskset):
+    """Prompts and answers from a data file or a Hugging Face data set."""
+
+    class Config(rc.Taskset.Config):
+        resumable = frozenset({"path", "encoding"})
+
+        path: Path | None = None
+        encoding: str | None = None
+        hf: str | None = None
+        subset: str | None = None
+        split: str | None = None
+        revision: str | None = None
+        prompt: str | None = None
+        """A column, or a template with columns in braces."""
+        answer: str | None = None
+        key: str | None = None
+        image: str | None = None
+        system_prompt: str | None = None
+        score: Literal["exact", "contains", "number", "choice", "math", "none"] = "exact"
+        ignore_case: bool | None = None
+        """By default, true for `contains` and false for `exact`."""
+        tolerance: NonNegativeFloat = 1e-6
+
+        @model_validator(mode="after")
+        def _one_source(self) -> Self:
+            if (self.path is None) == (self.hf is None):
+                raise ValueError("give either taskset.path, for a file, or taskset.hf, for a data set's name")
+            return self
+
+    config: Config
+
+    def __init__(self, config: Any = None, /, **options: Any) -> None:
+        super().__init__(config, **options)
+        if self.config.score == "none":
+            self.correct = None  # type: ignore[assignment]
+        elif self.config.score == "math" and type(self).correct is Dataset.correct:
+            self.correct = _math  # type: ignore[method-assign]
+
+    @classmethod
+    def accepts(cls, path: Path) -> bool:
+        return path.is_file() and format_of(path) in FORMATS
+
+    def load(self) -> Iterator[rc.Task]:
+        config = self.config
+        columns = Columns(config.prompt, config.answer, needs_answer=config.score != "none")
+        if config.path:
+            rows = read_file(config.path, config.encoding, [name.split(".")[0] for name in columns.prompts])
+        else:
+            rows = read_hub(config.hf or "", config.subset, config.split, config.revision)
+        place = None
+        for place, values in rows:
+            try:
+                yield self._task(Row(values), columns)
+            except BadRow as error:
+                raise rc.UsageError(f"{place}: {error}.") from None
+        if place is None:
+            raise rc.UsageError(f"{config.path or config.hf} has no rows.")
+
+    async def start(self, run: rc.RunContext) -> None:
+        if self.config.score == "math":
+            # It warns that its own timeouts are off. Ours kills the process instead.
+            logging.getLogger("math_verify").setLevel(logging.ERROR)
+            scores.math(r"\frac{x}{2} + \sqrt{4}", "2 + 0.5x", marked=True)  # Every fork then starts warm.
+
+    def solve(self, task: rc.Task) -> str:
+        return f"<answer>{next(iter(scores.expected_texts(task.answer)), '')}</answer>"
+
+    @rc.reward
+    def correct(self, task: rc.Task, trace: rc.Trace) -> bool:
+        given, config = scores.final_answer(trace.last_reply), self.config
+        if config.score == "choice":
+            return scores.letter(given, task.info.get("choices", ())) in scores.expected_texts(task.answer)
+        for expected in scores.expected_texts(task.answer):
+            if config.score == "number":
+                found = scores.number(given, expected, tolerance=config.tolerance)
+            elif config.score == "contains":
+                found = scores.contains(given, expected, ignore_case=config.ignore_case is not False)
+            else:
+                ignore_case = config.ignore_case or isinstance(task.answer, bool)
+                found = scores.exact(given, expected, ignore_case=ignore_case)
+            if found:
+                return True
+        return False
+
+    def _task(self, row: Row, columns: Columns) -> rc.Task:
+        config = self.config
+        key = row.need([config.key], "key")[1] if config.key else ""
+        if config.key and key in (None, ""):
+            raise BadRow("the key is empty")
+        prompt, answer = as_prompt(columns.take_prompt(row)), columns.take_answer(row)
+        choices = take_choices(row) if config.score == "choice" else []
+        listing = "\n".join(
+            f"{letter}. {text}" for letter, text in zip(string.ascii_uppercase, choices, strict=False)
+        )
+        folder = config.path.parent if config.path else Path()
+        images = as_images(row.need([column_name(config.image)], "image")[1], folder) if config.image else []
+        system_prompt = row.take("system_prompt")
+        return rc.Task(
+            key=str(key),
+            prompt=extend(prompt, listing, images),
+            system_prompt=config.system_prompt or (str(system_prompt) if system_prompt else None),
+            answer=self._checked(answer, choices),
+            info=row.info() | ({"choices": choices} if choices else {}),
+        )
+
+    def _checked(self, answer: Any, choices: list[str]) -> Any:
+        """The answer as written, or a choice's letter. One that no reply could match is refused."""
+        score, texts = self.config.score, scores.expected_texts(answer)
+        if score != "none" and not texts:
+            raise BadRow("the answer is empty")
+        if score == "number" and any(len(scores.numbers(text)) != 1 for text in texts):
+            raise BadRow(f"the answer {answer!r:.60} is not one number, written as in 1,234.5 or 3/4")
+        if score != "choice":
+            return answer
+        letters = [_answer_letter(text, choices, is_index=type(answer) is int) for text in texts]
+        return letters if isinstance(answer, list) else letters[0]
+
+
+@rc.reward(isolated=True, timeout=MATH_SECONDS)
+def _math(task: rc.Task, trace: rc.Trace) -> bool:
+    given = scores.final_answer(trace.last_reply)
+    marked = scores.marked_answer(trace.last_reply) == given
+    return any(scores.math(given, text, marked=marked) for text in scores.expected_texts(task.answer))
+
+
+def _answer_letter(text: str, choices: list[str], *, is_index: bool) -> str:
+    if is_index and 0 <= int(text) < len(choices):
+        return string.ascii_uppercase[int(text)]
+    if not is_index and (found := scores.letter(text, choices)):
+        return found
+    raise BadRow(
+        f"the answer {text!r:.60} is not a choice's letter or text, or a JSON index that counts from 0"
+    )
+
+
+@rc.hookimpl
+def rollcage_taskset() -> type[rc.Taskset]:
+    return Dataset

@@ -1,0 +1,194 @@
+"""From a row to a task: finding the columns, and checking what is in them."""
+
+import difflib
+import json
+import re
+import string
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+import rollcage as rc
+from rollcage_dataset.tables import column_name
+
+PROMPTS = ("prompt", "question", "problem", "messages", "instruction", "input", "query", "task")
+ANSWERS = (
+    *("answer", "answers", "ground_truth", "target", "expected", "expected_answer", "expected_output"),
+    *("correct_answer", "final_answer", "gold", "ideal", "label", "reference", "output", "solution"),
+)
+MAX_DEPTH = 64
+_PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
+_cached_name = lru_cache(1024)(column_name)
+
+
+class BadRow(Exception):
+    """The message goes after the row's place."""
+
+
+class Columns:
+    """Which column plays which part. The first row decides, so that no later one is read another way."""
+
+    def __init__(self, prompt: str | None, answer: str | None, *, needs_answer: bool) -> None:
+        self.template = prompt if prompt and _PLACEHOLDER.search(prompt) else None
+        self.prompts: Sequence[str] = PROMPTS
+        if prompt:
+            self.prompts = [column_name(name) for name in _PLACEHOLDER.findall(prompt) or [prompt]]
+        self.answers: Sequence[str] = [column_name(answer)] if answer else ANSWERS
+        self._needs_answer = needs_answer or answer is not None
+
+    def take_prompt(self, row: "Row") -> Any:
+        if self.template:
+            return _PLACEHOLDER.sub(lambda match: _as_text(row.need([match[1]], "prompt")[1]), self.template)
+        name, prompt = row.need(self.prompts, "prompt")
+        self.prompts = [name]
+        if name == "instruction" and isinstance(prompt, str) and (more := row.take("input")):
+            return f"{prompt}\n\n{_as_text(more)}"
+        return prompt
+
+    def take_answer(self, row: "Row") -> Any:
+        if not self._needs_answer and not any(map(row.has, self.answers)):
+            return None
+        name, answer = row.need(self.answers, "answer")
+        self.answers = [name]
+        return answer
+
+
+class Row:
+    """A row whose columns are found in any letter case. What is never taken becomes the task's `info`."""
+
+    def __init__(self, values: Any) -> None:
+        if not isinstance(values, dict):
+            raise BadRow(f"a row must be an object with named fields, not {json.dumps(values)[:40]}")
+        _check_depth(values)
+        self._values = values
+        self._keys = {_cached_name(str(key)): key for key in reversed(values)}
+        self._taken: set[str] = set()
+
+    def has(self, name: str) -> bool:
+        return name in self._keys
+
+    def peek(self, name: str) -> Any:
+        return self._values[self._keys[name]] if name in self._keys else None
+
+    def take(self, name: str) -> Any:
+        self._taken.add(self._keys.get(name, ""))
+        return self.peek(name)
+
+    def need(self, names: Sequence[str], option: str) -> tuple[str, Any]:
+        """The first of the columns that the row has. A dot reaches into an object."""
+        for name in map(_cached_name, names):
+            if name in self._keys:
+                return name, self.take(name)
+            outer, *inner = name.split(".")
+            value = self.peek(outer)
+            for part in inner:
+                value = (
+                    {column_name(str(k)): v for k, v in value.items()}.get(part)
+                    if isinstance(value, dict)
+                    else None
+                )
+            if inner and value is not None:
+                return name, value
+        columns = ", ".join(map(str, list(self._values)[:30]))
+        if len(names) > 1:
+            hint = ', or set taskset.score = "none"' if option == "answer" else ""
+            raise BadRow(
+                f"no {option} column among: {columns}. Name it with -s taskset.{option}=COLUMN{hint}"
+            )
+        nearest = difflib.get_close_matches(names[0], self._keys, n=1)
+        hint = f" Did you mean '{self._keys[nearest[0]]}'?" if nearest else ""
+        raise BadRow(f"no column '{names[0]}'.{hint} The row has: {columns}")
+
+    def info(self) -> dict[str, Any]:
+        own = self.take("info") if isinstance(self.peek("info"), dict) else {}
+        rest = {key: value for key, value in self._values.items() if key not in self._taken}
+        return {**rest, **own}
+
+
+def as_prompt(value: Any) -> str | list[rc.Message]:
+    if isinstance(value, list) and value:
+        try:
+            return [rc.Message.model_validate(message) for message in value]
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"][:1]))
+            raise BadRow(
+                f"the prompt is a list, but not of chat messages ({place}: {first['msg']})"
+            ) from None
+    if value is None or value == [] or not str(value).strip():
+        raise BadRow("the prompt is empty")
+    if isinstance(value, dict | bytes):
+        raise BadRow("the prompt must be text or a list of chat messages")
+    return str(value)
+
+
+def extend(prompt: str | list[rc.Message], text: str, images: list[rc.Image]) -> Any:
+    """Add text and images to the last message of a prompt."""
+    if not (text or images):
+        return prompt
+    if isinstance(prompt, str) and not images:
+        return f"{prompt}\n\n{text}"
+    *before, last = [rc.Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt
+    parts = (*images, *last.parts, *([rc.Text(text=text)] if text else []))
+    return [*before, last.model_copy(update={"content": parts})]
+
+
+def as_images(value: Any, folder: Path) -> list[rc.Image]:
+    """From URLs, from paths that start at the data's folder, or from bytes as Hugging Face keeps them."""
+    images = []
+    for item in value if isinstance(value, list) else [value] if value else []:
+        source = item.get("bytes") or item.get("path") if isinstance(item, dict) else item
+        try:
+            if isinstance(source, bytes):
+                images.append(rc.Image.from_bytes(source))
+            elif str(source).startswith(("data:", "http://", "https://")):
+                images.append(rc.Image(url=source))
+            elif (folder / str(source)).is_file():
+                images.append(rc.Image.from_file(folder / source))
+            else:
+                raise ValueError("no such file")
+        except (OSError, ValueError) as error:
+            raise BadRow(f"cannot read the image {source!r:.80}: {error}") from None
+    return images
+
+
+def take_choices(row: Row) -> list[str]:
+    """From a list in `choices` or `options`, or from columns named A, B, C and so on."""
+    for name in ("choices", "options"):
+        value = row.peek(name)
+        if isinstance(value, str) and value.startswith("["):
+            try:
+                value = json.loads(value)
+            except ValueError:
+                raise BadRow(f"'{name}' is not a JSON list") from None
+        if isinstance(value, dict):
+            value = value.get("text") or [value[key] for key in sorted(value)]
+        if isinstance(value, list):
+            if len(value) > 26:
+                raise BadRow("there are more choices than letters")
+            row.take(name)
+            return [_as_text(choice) for choice in value]
+    letters = string.ascii_lowercase[
+        : next((n for n, c in enumerate(string.ascii_lowercase) if not row.has(c)), 26)
+    ]
+    choices = [_as_text(row.take(letter)) for letter in letters] if len(letters) > 1 else []
+    while choices and not choices[-1]:
+        choices.pop()
+    return choices
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise BadRow(f"the row is nested more than {MAX_DEPTH} deep")
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, dict | list):
+            _check_depth(item, depth + 1)
