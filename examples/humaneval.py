@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import rollcage as rc
 
+INSTRUCTION = "Complete this function. Reply with one code block."
 TEST_SECONDS = 10
 
 
@@ -26,7 +27,7 @@ class HumanEval(rc.Taskset):
         for key, problem in read_problems().items():
             yield Problem(
                 key=key,
-                prompt=f"Complete this function. Reply with one code block.\n\n```python\n{problem['prompt']}```",
+                prompt=f"{INSTRUCTION}\n\n```python\n{problem['prompt']}```",
                 answer=problem["canonical_solution"],
                 stub=problem["prompt"],
                 entry_point=problem["entry_point"],

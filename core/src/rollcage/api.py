@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcage.engine.evaluation import Evaluation
-from rollcage.engine.loop import run_to_end
+from rollcage.engine.loop import cancelled_at_most_once, run_to_end
 from rollcage.specs.taskset import Taskset
 from rollcage.store.run import Run
 
@@ -32,7 +32,7 @@ async def aevaluate(tasks: Tasks, *, output: str | Path | None = None, **config:
     """`evaluate` on the caller's event loop. Cancelling it cleans up, and keeps what had finished."""
     path = Path(output) if output else None
     evaluation = await asyncio.to_thread(Evaluation.new, tasks, _overrides(config), path, _warn)
-    await evaluation.run()
+    await cancelled_at_most_once(evaluation.run())
     return Run(evaluation.path)
 
 
@@ -45,7 +45,7 @@ async def aresume(run: str | Path | Run, *, allow_code_change: bool = False, **c
     """`resume` on the caller's event loop."""
     arguments = _path(run), _overrides(config), allow_code_change, _warn
     evaluation = await asyncio.to_thread(Evaluation.resumed, *arguments)
-    await evaluation.run()
+    await cancelled_at_most_once(evaluation.run())
     return Run(evaluation.path)
 
 

@@ -45,7 +45,7 @@ class Registry:
         self._loaded: dict[tuple[str, str], type[Any]] = {}
 
     @cached_property
-    def _entry_points(self) -> metadata.EntryPoints:
+    def _entry_points(self) -> Any:  # Its type differs between Python 3.11 and 3.12.
         return metadata.entry_points()
 
     def entries(self, kind: str) -> list[metadata.EntryPoint]:

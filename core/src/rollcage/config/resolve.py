@@ -169,8 +169,8 @@ def _nearest_key(model: type[BaseModel], prefix: Key, path: Key) -> str:
                 return f" Did you mean '{table}.{path[-1]}'?"
         if path[-1] in ("base_url", "api_key_env"):
             return f" Did you mean 'client.{path[-1]}'?"
-    elif prefix and len(path) == 1:
-        if path[-1] in Settings.model_fields:
-            return f" Put '{path[-1]}' at the top of the file, above every [table]."
+    elif path[-1] in Settings.model_fields:
+        return f" Put '{path[-1]}' at the top of the file, above every [table]."
+    elif prefix:
         known.append("id")
     return suggest(path[-1], known) or f" The keys are: {', '.join(known)}."

@@ -174,7 +174,7 @@ class Evaluation:
             task = self._plan.tasks.get(stored["key"])
             if task is None or not _same_task(stored, writer.as_stored(task)):
                 raise UsageError(
-                    f"Cannot resume: the run has the task {stored['key']!r} ({str(stored['prompt'])[:60]!r}), "
+                    f"Cannot resume: the run has the task {stored['key']!r} ({stored['prompt']!r:.60}), "
                     f"which {'has changed' if task else 'is changed or no longer selected'}. "
                     "A resumed run can only add tasks, and the taskset must give the same ones each time."
                 )

@@ -59,6 +59,18 @@ def run_to_end(work: Coroutine[Any, Any, None], notice: Callable[[str], None]) -
     main.result()
 
 
+async def cancelled_at_most_once(work: Coroutine[Any, Any, None]) -> None:
+    """Await `work`, passing on only the first cancellation, so that no later one cuts its clean-up short."""
+    task = asyncio.create_task(work)
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            if not task.cancelling():
+                task.cancel()
+    task.result()
+
+
 def _loop_is_running() -> bool:
     try:
         asyncio.get_running_loop()

@@ -92,7 +92,7 @@ def _filtered(tasks: Iterator[Task], conditions: dict[str, Any]) -> Iterator[Tas
 
 
 def _dotted(table: dict[str, Any], depth: int = 0) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         if isinstance(value, dict) and depth < 8:
             flat |= {f"{name}.{inner}": item for inner, item in _dotted(value, depth + 1).items()}

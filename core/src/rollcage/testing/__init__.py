@@ -9,7 +9,9 @@ They need `pip install 'rollcage[testing]'`.
 
 import pytest
 
-pytest.register_assert_rewrite("rollcage.testing")
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{m}" for m in ("suite", "client", "harness", "runtime", "taskset"))
+)
 
 from rollcage.testing.client import ClientSuite  # noqa: E402
 from rollcage.testing.harness import HarnessSuite  # noqa: E402

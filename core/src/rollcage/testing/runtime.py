@@ -179,7 +179,7 @@ class RuntimeSuite(Suite):
             await asyncio.sleep(0.3)
             await asyncio.gather(box.close(), box.close())
             (outcome,) = await asyncio.gather(running, return_exceptions=True)
-            assert isinstance(outcome, BoxError) or getattr(outcome, "exit_code", 0)
+            assert isinstance(outcome, BoxError) if isinstance(outcome, BaseException) else outcome.exit_code
             with pytest.raises(BoxError):
                 await box.run("true")
 

@@ -25,8 +25,9 @@ def load(model: str, revision: str | None, quantize: str | None) -> tuple[Path, 
 
     import mistralrs
 
+    which: Any = mistralrs.Which.Plain(model_id=str(folder))
     try:
-        runner = mistralrs.Runner(which=mistralrs.Which.Plain(model_id=str(folder)), in_situ_quant=quantize)
+        runner = mistralrs.Runner(which=which, in_situ_quant=quantize)
     except ValueError as error:
         raise rc.UsageError(f"mistral.rs cannot load {model}: {str(error).splitlines()[0]}") from None
     return folder, runner

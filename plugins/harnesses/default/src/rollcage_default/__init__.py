@@ -29,7 +29,7 @@ class Default(rc.Harness):
     # The box applies the time limit here, since it can keep the output so far.
     @rc.tool(timeout=math.inf)
     async def bash(self, command: str, box: rc.Box, rollout: rc.Rollout) -> str:
-        """Run a command in a new bash shell. Files and background processes last; `cd` and variables do not."""
+        """Run a command in a new shell. Files and background processes last; `cd` and variables do not."""
         limits = rollout.limits
         result = await box.run(command, timeout=limits.tool_seconds, max_output=limits.tool_output * 9 // 10)
         parts = [result.stdout, result.stderr]

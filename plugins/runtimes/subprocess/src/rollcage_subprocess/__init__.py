@@ -25,6 +25,7 @@ class Subprocess(rc.Runtime):
         """The names of host variables that boxes get. Besides these, only PATH is passed on."""
 
     config: Config
+    _channel: Channel
     _parent: subprocess.Popen[bytes] | None = None
 
     async def start(self, run: rc.RunContext) -> None:
@@ -72,8 +73,8 @@ class Subprocess(rc.Runtime):
         ours, theirs = socket.socketpair()
         with theirs:
             self._parent = subprocess.Popen(
-                [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py"), self._root],
-                stdin=theirs,
+                [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), self._root],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
                 cwd="/",

@@ -91,7 +91,7 @@ class HostBox(rc.Box):
                 os.close(descriptor)
                 raise OSError(errno.EINVAL, "Not a regular file")
             with open(descriptor, "wb" if flags & os.O_WRONLY else "rb") as file:
-                yield file  # type: ignore[misc]
+                yield file
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOSPC):
                 self.failure = rc.BoxError(f"the host cannot serve {path}: {error.strerror}")

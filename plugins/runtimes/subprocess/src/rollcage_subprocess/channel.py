@@ -5,6 +5,7 @@ import errno
 import marshal
 import socket
 from collections.abc import Sequence
+from typing import Any
 
 import rollcage as rc
 
@@ -15,7 +16,7 @@ class Channel:
         self.socket = ours
         self._sending = asyncio.Lock()
 
-    async def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+    async def send(self, message: tuple[Any, ...], descriptors: Sequence[int] = ()) -> None:
         body = marshal.dumps(message)
         data = len(body).to_bytes(4, "big") + body
         async with self._sending:

@@ -30,7 +30,8 @@ _RESTORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM, signal.SIGINT, sign
 
 def serve_run(runner: socket.socket, root: str) -> None:
     adopt_orphans()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+    # Ignoring the signal would reap too, but would hide the commands' CPU time from `time`.
+    signal.signal(signal.SIGCHLD, lambda *_: reap())
     # A scheduler may signal a whole job. The runner's exit is what starts the clean-up.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -46,7 +47,7 @@ def serve_run(runner: socket.socket, root: str) -> None:
                         os._exit(0)
             except OSError:
                 pass  # The runner sees the channel close.
-    kill_descendants(os.getpid())
+    kill_children()
     remove(root)
 
 
@@ -70,7 +71,7 @@ class Keeper:
                 for ready, _ in poll.poll():
                     if ready == woken:
                         os.read(woken, 4096)
-                        self.reap()
+                        self.report_exits()
                     elif not (message := receive(self.channel)):
                         return self.clean_up(folder)
                     elif message[0][0] == "spawn":
@@ -96,12 +97,10 @@ class Keeper:
             for descriptor in fds:
                 os.close(descriptor)
 
-    def reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if (number := self.running.pop(ended[0], None)) is not None:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    self.report(number, code if code >= 0 else 128 - code)
+    def report_exits(self) -> None:
+        for pid, code in reap():
+            if (number := self.running.pop(pid, None)) is not None:
+                self.report(number, code if code >= 0 else 128 - code)
 
     def report(self, number: int, code: int) -> None:
         self.channel.sendall(number.to_bytes(7, "big") + bytes([code]))
@@ -111,10 +110,7 @@ class Keeper:
             for pid in self.sessions.values():
                 with contextlib.suppress(OSError):
                     os.killpg(pid, signal.SIGKILL)
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        with contextlib.suppress(ChildProcessError):  # With no child at all, the search is spared.
-            os.waitpid(-1, os.WNOHANG)
-            kill_descendants(os.getpid())
+        kill_children()
         remove(folder)
 
 
@@ -143,6 +139,21 @@ def do_nothing(*_: object) -> None:
 def adopt_orphans() -> None:
     if _prctl:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap() -> list[tuple[int, int]]:
+    ended = []
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            ended.append((child[0], os.waitstatus_to_exitcode(child[1])))
+    return ended
+
+
+def kill_children() -> None:
+    with contextlib.suppress(ChildProcessError):  # With no child at all, the search is spared.
+        os.waitpid(-1, os.WNOHANG)
+        kill_descendants(os.getpid())
+        reap()
 
 
 def kill_descendants(root: int, *, session: bool = False) -> None:

@@ -111,7 +111,7 @@ class HostProcess(rc.Process):
             _wake(self._wakeup)
 
     def _end_output(self) -> None:
-        """Keep what the pipes hold now. Later output is read and dropped, so that no writer blocks or dies."""
+        """Keep what the pipes hold now. Later output is read and dropped, so no writer blocks or dies."""
         for pipe in list(self._pipes):
             self._read(pipe, 2**20)
         self._output_ended = True

@@ -140,7 +140,7 @@ def as_images(value: Any, folder: Path) -> list[rc.Image]:
     """From URLs, from paths that start at the data's folder, or from bytes as Hugging Face keeps them."""
     images = []
     for item in value if isinstance(value, list) else [value] if value else []:
-        source = item.get("bytes") or item.get("path") if isinstance(item, dict) else item
+        source: Any = item.get("bytes") or item.get("path") if isinstance(item, dict) else item
         try:
             if isinstance(source, bytes):
                 images.append(rc.Image.from_bytes(source))

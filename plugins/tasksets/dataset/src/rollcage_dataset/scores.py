@@ -100,7 +100,7 @@ def numbers(text: str) -> list[Fraction]:
 
 
 def number(given: str, expected: str, *, tolerance: float) -> bool:
-    """Compares the last number. The tolerance is relative, and never lets one whole number pass as another."""
+    """Compares the last number. The tolerance is relative. By default whole numbers must be equal."""
     if not (found := numbers(given[-10_000:])):
         return False
     value, target = found[-1], numbers(expected)[0]

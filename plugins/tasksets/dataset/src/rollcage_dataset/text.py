@@ -41,7 +41,8 @@ def lines(path: Path, encoding: str | None) -> Iterator[str]:
                 yield line.removeprefix("\ufeff")  # Joined files have a mark in the middle.
     except UnicodeError:
         raise rc.UsageError(
-            f"{path}, line {number or 1}: the text is not {encoding}. Save it as UTF-8, or set taskset.encoding."
+            f"{path}, line {number or 1}: the text is not {encoding}. "
+            "Save it as UTF-8, or set taskset.encoding."
         ) from None
     except LookupError:
         raise rc.UsageError(f"taskset.encoding '{encoding}' is not an encoding.") from None

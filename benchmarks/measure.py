@@ -1,0 +1,81 @@
+"""Running one side once, and reading what it cost."""
+
+import contextlib
+import ctypes
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = HERE / ".peers"
+PORT = 18700
+URL = f"http://127.0.0.1:{PORT}/v1"
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    """Seconds, of the whole process tree."""
+    memory: int
+    """Bytes: the peak resident size of the largest process."""
+
+
+def command(side: str, model: str, count: int, concurrency: int, shell: bool) -> list[str]:
+    sides = HERE / "sides"
+    if side == "Rollcage":
+        flags = f"-m {model} --base-url {URL} -n {count} -c {concurrency}" + " --runtime subprocess" * shell
+        return [program(side), "eval", str(sides / "with_rollcage.py"), *flags.split()]
+    if side == "Inspect":
+        flags = f"--model openai-api/mock/{model} --model-base-url {URL} -T count={count} -T shell={shell}"
+        flags += f" --max-connections {concurrency} --max-samples {concurrency} --display none"
+        return [program(side), "eval", "sides/with_inspect.py", *flags.split()]
+    script = sides / ("floor.py" if side == "Floor" else "with_benchmax.py")
+    return [program(side), str(script), URL, model, str(count), str(concurrency), str(int(shell))]
+
+
+def program(side: str) -> str:
+    name = {"Rollcage": "rollcage", "Inspect": "inspect"}.get(side, "python")
+    return str(PEERS / ("Rollcage" if side == "Floor" else side) / "bin" / name)
+
+
+def rollouts(side: str, model: str, count: int, concurrency: int, *, shell: bool = False) -> Cost:
+    cost = measure(command(side, model, count, concurrency, shell))
+    if (answers := take_count()) != count:
+        sys.exit(f"{side} finished {answers} of {count} rollouts of {model}")
+    return cost
+
+
+def take_count() -> int:
+    with urllib.request.urlopen(f"http://127.0.0.1:{PORT}/count") as response:
+        return int(json.load(response))
+
+
+def measure(argv: list[str]) -> Cost:
+    # Orphans come to this process, so that their CPU time is counted too.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
+        shutil.copytree(HERE / "sides", f"{scratch}/sides")  # Inspect takes only relative paths.
+        env = {"PATH": os.defpath, "HOME": scratch, "LANG": "C.UTF-8", "MOCK_API_KEY": "none"}
+        started = time.monotonic()
+        process = subprocess.Popen(
+            argv, cwd=scratch, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        wall, cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
+        process.returncode = status
+        with contextlib.suppress(ChildProcessError):
+            while (orphan := os.wait4(-1, os.WNOHANG))[0]:
+                cpu += orphan[2].ru_utime + orphan[2].ru_stime
+        if status:
+            log.seek(0)
+            sys.exit(f"{' '.join(argv)} failed:\n{log.read().decode()[-3000:]}")
+    return Cost(wall, cpu, usage.ru_maxrss * 1024)

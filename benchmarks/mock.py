@@ -1,0 +1,66 @@
+"""The model for every side: a chat server that answers at once, as the model's name tells it to.
+
+turns-N   calls `bash` N times and then answers, provided that each result was right
+hold-N    answers nobody until N requests are waiting
+"""
+
+import asyncio
+import json
+import sys
+from typing import Any
+
+from aiohttp import web
+
+
+class Mock:
+    def __init__(self) -> None:
+        self.answers = 0
+        self.waiting = 0
+        self.release = asyncio.Event()
+
+    async def complete(self, request: web.Request) -> web.Response:
+        body = json.loads(await request.read())
+        kind, count = body["model"].rpartition("/")[2].split("-")
+        results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
+        message: dict[str, Any] = {"role": "assistant", "content": "42"}
+        if kind == "hold":
+            await self._hold(int(count))
+        elif results and f"step-{len(results)}" not in json.dumps(results[-1]):
+            raise web.HTTPBadRequest(text=f"the command did not run: {results[-1]}")
+        elif len(results) < int(count):
+            tool = next(tool["function"] for tool in body["tools"] if tool["function"]["name"] == "bash")
+            arguments = {next(iter(tool["parameters"]["properties"])): f"echo step-$((1 + {len(results)}))"}
+            function = {"name": "bash", "arguments": json.dumps(arguments)}
+            call = {"id": f"call_{len(results)}", "type": "function", "function": function}
+            message = {"role": "assistant", "content": None, "tool_calls": [call]}
+        self.answers += "tool_calls" not in message
+        finish = "tool_calls" if "tool_calls" in message else "stop"
+        return web.json_response(
+            {
+                "id": "reply",
+                "object": "chat.completion",
+                "created": 0,
+                "model": body["model"],
+                "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+                "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12},
+            }
+        )
+
+    async def take_count(self, request: web.Request) -> web.Response:
+        answers, self.answers = self.answers, 0
+        return web.json_response(answers)
+
+    async def _hold(self, count: int) -> None:
+        self.waiting += 1
+        release = self.release
+        if self.waiting == count:
+            self.waiting, self.release = 0, asyncio.Event()
+            release.set()
+        await release.wait()
+
+
+if __name__ == "__main__":
+    mock, app = Mock(), web.Application()
+    app.router.add_post("/v1/chat/completions", mock.complete)
+    app.router.add_get("/count", mock.take_count)
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=16384, access_log=None, print=None)

@@ -1,0 +1,120 @@
+"""Measure Rollcage beside its peers, and print the table of docs/benchmarks.md. Linux only.
+
+    ./run python benchmarks/run.py [--sides Rollcage Floor] [--rows one-turn] [--repeats 1]
+
+Each side is installed in an environment of its own. The measuring then runs with no network but loopback.
+"""
+
+import argparse
+import contextlib
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from statistics import median
+
+from measure import HERE, PEERS, PORT, measure, program, rollouts, take_count
+
+ROOT = HERE.parent
+OURS = [ROOT / "core", ROOT / "plugins/harnesses/default", ROOT / "plugins/runtimes/subprocess"]
+PACKAGES = {
+    "Rollcage": ["--no-sources", "--reinstall", "-c", str(ROOT / "constraints.txt"), *map(str, OURS)],
+    "Inspect": ["inspect-ai==0.3.298", "openai"],
+    "benchmax": ["benchmax==0.2.5", "httpx"],
+}
+SIDES = [*PACKAGES, "Floor"]
+CONCURRENCY = 64
+
+
+def cpu_per_rollout(side: str, turns: int, ours: int, peers: int) -> float:
+    """The slope between a small run and a large one, which leaves out start-up."""
+    extra = ours if side in ("Rollcage", "Floor") else peers
+    small, large = (
+        rollouts(side, f"turns-{turns}", count, CONCURRENCY, shell=turns > 0)
+        for count in (CONCURRENCY, CONCURRENCY + extra)
+    )
+    return (large.cpu - small.cpu) / extra * 1000
+
+
+def memory_in_flight(side: str) -> float:
+    few, many = (rollouts(side, f"hold-{count}", count, count) for count in (100, 900))
+    return (many.memory - few.memory) / 800 / 1000
+
+
+def peak_memory(side: str, count: int) -> float | None:
+    return rollouts(side, "turns-0", count, CONCURRENCY).memory / 1e6 if side == "Rollcage" else None
+
+
+def help_time(side: str) -> float | None:
+    return measure([program(side), "--help"]).wall if side in ("Rollcage", "Inspect") else None
+
+
+ROWS: dict[str, tuple[str, str, Callable[[str], float | None]]] = {
+    "one-turn": ("One turn, CPU per rollout", "ms", lambda side: cpu_per_rollout(side, 0, 10_000, 500)),
+    "shell": ("Ten shell turns, CPU per rollout", "ms", lambda side: cpu_per_rollout(side, 10, 400, 128)),
+    "in-flight": ("Memory per rollout in flight", "KB", memory_in_flight),
+    "10k": ("Peak memory, 10,000 episodes", "MB", lambda side: peak_memory(side, 10_000)),
+    "100k": ("Peak memory, 100,000 episodes", "MB", lambda side: peak_memory(side, 100_000)),
+    "whole-run": ("A whole run of one rollout, wall", "s", lambda side: rollouts(side, "turns-0", 1, 1).wall),
+    "help": ("`--help`, wall", "s", help_time),
+}
+
+
+def install(sides: list[str], python: str) -> None:
+    PEERS.mkdir(exist_ok=True)
+    for side in {"Rollcage" if side == "Floor" else side for side in sides}:
+        venv = str(PEERS / side)
+        subprocess.run(["uv", "venv", "-q", "--allow-existing", "--python", python, venv], check=True)
+        pip = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", venv]
+        subprocess.run([*pip, *PACKAGES[side]], check=True, cwd=PEERS)
+
+
+def print_table(sides: list[str], rows: list[str], repeats: int) -> None:
+    for side in sides:
+        rollouts(side, "turns-0", 1, 1)  # warms the file cache
+    print(f"| Work | {' | '.join(sides)} |\n|---|{'--:|' * len(sides)}")
+    for label, unit, take in map(ROWS.__getitem__, rows):
+        # The sides take turns, so that a slow spell of the machine falls on all of them.
+        rounds = [[take(side) for side in sides] for _ in range(repeats)]
+        cells = [
+            "" if None in runs else f"{_round(median(runs))} {unit}" for runs in zip(*rounds, strict=True)
+        ]
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def _round(value: float) -> str:
+    return f"{value:,.0f}" if value >= 20 else f"{value:.1f}" if value >= 5 else f"{value:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--python", default="3.12", help="for every side; benchmax needs 3.12")
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not options.isolated:
+        install(options.sides, options.python)
+        unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+        os.execvp("unshare", [*unshare, sys.executable, *sys.argv, "--isolated"])
+
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    mock = subprocess.Popen([sys.executable, HERE / "mock.py", str(PORT)])
+    try:
+        for _ in range(100):
+            with contextlib.suppress(OSError):
+                take_count()
+                break
+            time.sleep(0.1)
+        print_table(options.sides, options.rows, options.repeats)
+    finally:
+        mock.kill()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+import os
+import random
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.server import ModelServer
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def server():
+    server = ModelServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def marker():
+    """A time to sleep for, by which a test knows its own processes."""
+    return f"900.{random.SystemRandom().randrange(10**9)}"

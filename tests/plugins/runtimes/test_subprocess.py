@@ -1,0 +1,83 @@
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rollcage as rc
+from rollcage.testing import RuntimeSuite
+from support.running import Numbers, alive, episode, evaluate, results, using
+
+
+class TestSubprocess(RuntimeSuite):
+    id = "subprocess"
+
+
+def after(*commands, taskset=Numbers, runtime=None, **config):
+    replies = [using("bash", command=command) for command in commands]
+    return episode(taskset, *replies, "42", runtime={"id": "subprocess", **(runtime or {})}, **config)
+
+
+def test_it_says_that_it_is_no_sandbox(caplog):
+    after()
+    assert "not a sandbox" in caplog.text
+
+
+@pytest.mark.parametrize("spec", [{"image": "ubuntu"}, {"network": "none"}, {"memory_mb": 64}])
+def test_it_refuses_what_it_cannot_enforce_before_any_spending(server, spec):
+    class Needy(Numbers):
+        def load(self):
+            yield rc.Task(prompt="p", box=spec)
+
+    with pytest.raises(rc.UsageError, match=next(iter(spec))):
+        evaluate(Needy, server=server, runtime="subprocess")
+    assert not server.seen
+
+
+async def test_closing_a_box_kills_what_escaped_and_removes_read_only_folders(marker):
+    async with TestSubprocess().box() as box:
+        await box.run(f"(setsid env -i sleep {marker} &); mkdir -p a/b; touch a/b/c; chmod 0 a/b a")
+        assert alive(marker)
+        await box.close()
+        assert (alive(marker), Path(box.workdir).exists()) == ([], False)
+
+
+def test_a_server_that_the_agent_started_is_there_for_the_grader(marker):
+    class Served(Numbers):
+        def correct(self):
+            return bool(alive(marker))
+
+    assert after(f"sleep {marker} &", taskset=Served).reward == 1
+    assert not alive(marker)
+
+
+def test_only_named_variables_of_the_host_are_passed(monkeypatch):
+    monkeypatch.setenv("WANTED", "yes")
+    monkeypatch.setenv("UNWANTED", "no")
+    done = after("echo $WANTED $UNWANTED $SET", runtime={"pass_env": ["WANTED"], "env": {"SET": "here"}})
+    assert results(done) == ["yes here"]
+
+
+def test_a_killed_keeper_is_a_sandbox_error_even_if_the_grader_hides_it(marker):
+    class Hides(Numbers):
+        async def correct(self, box):
+            try:
+                await box.run(f"sleep {marker} & kill -9 $PPID; wait")
+            except Exception:
+                return 0
+
+    failed = after(taskset=Hides)
+    assert (failed.reward, failed.errors[0].owner, alive(marker)) == (None, "sandbox", [])
+
+
+def test_an_agent_that_deletes_its_workspace_is_graded():
+    done = after('rm -rf "$PWD"', "true")
+    assert (done.reward, "exit code 127" in results(done)[1]) == (1, True)
+
+
+def test_a_run_leaves_no_descriptor_or_process():
+    after("true")
+    before = len(os.listdir("/dev/fd")), psutil.Process().children()
+    run = evaluate(Numbers, using("bash", command="sleep 9 &"), "42", runtime="subprocess", num_tasks=40)
+    assert run.summary["scored"] == 40
+    assert (len(os.listdir("/dev/fd")), psutil.Process().children()) == before

@@ -1,0 +1,170 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rollcage as rc
+from rollcage.testing import TasksetSuite
+from rollcage_dataset import Dataset
+from support.running import ROOT, cli, evaluate, write
+
+ROWS = [
+    {"question": 'Say "café", twice;\nplease', "answer": "0", "topic": "a"},
+    {"question": "What is 3+4?", "answer": "007", "topic": ""},
+]
+
+
+class TestDataset(TasksetSuite):
+    id, options = "dataset", {"path": ROOT / "examples/questions.csv"}
+
+
+def load(name, data=None, **options):
+    if data is not None:
+        Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return list(Dataset(path=name, **options).load())
+
+
+def table(rows=ROWS, **options):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), **{"lineterminator": "\n", **options})
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def jsonl(rows=ROWS):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def parquet():
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), data)
+    return data.getvalue()
+
+
+SAVED = {
+    "a.csv": table(),
+    "windows.CSV": table().replace("\n", "\r\n").encode("utf-8-sig"),
+    "ansi.csv": table().encode("cp1252"),
+    "mac.csv": table().replace("\n", "\r"),
+    "semicolons.csv": "sep=;\n" + table(delimiter=";"),
+    "unicode.tsv": table(delimiter="\t").encode("utf-16"),
+    "titled.csv": "Questions for March,,\n,,\n" + table() + "\n,,\n",
+    "header.csv": table().replace("question,answer,topic", "QUESTION , Answer,Topic,,"),
+    "a.tsv.gz": gzip.compress(table(delimiter="\t").encode()),
+    "a.jsonl": "\ufeff\n" + jsonl().replace("}\n", "}\r\n\n").replace('"question"', '"Question"'),
+    "a.jsonl.gz": gzip.compress(jsonl().encode("utf-16")),
+    "lines.json": jsonl(),
+    "array.json": json.dumps(ROWS),
+    "array.jsonl": json.dumps(ROWS, indent=1),
+    "wrapped.json": json.dumps({"version": 1, "data": ROWS}, indent=2),
+    "a.parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_however_a_file_was_saved_it_gives_the_same_tasks(name):
+    expected = [rc.Task(prompt=r["question"], answer=r["answer"], info={"topic": r["topic"]}) for r in ROWS]
+    assert load(name, SAVED[name]) == expected
+    assert Dataset.accepts(Path(name))
+
+
+cells = st.text('ab ,;\t|"\né', min_size=1).map(str.strip).filter(bool)
+
+
+@given(
+    st.lists(st.fixed_dictionaries({"question": cells, "answer": cells}), min_size=1),
+    st.sampled_from(",;\t|"),
+)
+def test_what_a_csv_writer_wrote_comes_back(rows, separator):
+    tasks = load("a.csv", table(rows, delimiter=separator))
+    assert [{"question": task.prompt, "answer": task.answer} for task in tasks] == rows
+
+
+@given(
+    st.text('question,answer"{}[]:\n\r\t\0 1é', max_size=60) | st.binary(max_size=40),
+    st.sampled_from(list(SAVED)),
+)
+def test_no_content_gives_anything_but_tasks_or_a_usage_error(data, name):
+    try:
+        assert all(task.prompt for task in load(name, data))
+    except rc.UsageError as error:
+        assert name in str(error)  # noqa: PT017
+
+
+def test_info_and_answers_come_back_as_written():
+    infos = [{"a": 1}, {"a": "1", "b": [None]}, {}, {"a": {"deep": 1.0}}]
+    rows = [
+        {"prompt": "p", "answer": answer, "info": info}
+        for answer, info in zip([0, False, 1.5, ["x"]], infos, strict=True)
+    ]
+    run = evaluate(write("a.jsonl", jsonl(rows)), num_tasks=None, concurrency=1)
+    stored = [{"prompt": "p", "answer": e.task.answer, "info": e.task.info} for e in run.episodes()]
+    assert json.dumps(stored) == json.dumps(rows)
+
+
+GOOD = '{"question": "q", "answer": "1"}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "options", "message"),
+    [
+        ("a.jsonl", GOOD + '\n{"question": "q",\n', {}, "line 3, column 18: bad JSON"),
+        ("a.jsonl", GOOD + '{"question": "q", "label": 1}', {}, "line 2: no column 'answer'"),
+        ("a.jsonl", GOOD + '{"question": " ", "answer": 1}', {}, "line 2: the prompt is empty"),
+        ("a.jsonl", GOOD + "[1]", {}, "line 2: a row must be an object"),
+        ("a.jsonl", GOOD + "[" * 100_000, {}, "line 2"),
+        ("a.jsonl", GOOD + '{"question": [{"role": "x"}], "answer": 1}', {}, "line 2: .*chat messages"),
+        ("a.jsonl", GOOD, {"prompt": "qestion"}, "Did you mean 'question'"),
+        ("a.json", '[\n{"question": "q"},\n{oops}]', {}, "line 3, column 2"),
+        ("a.csv", 'question,answer\n"a\nb",1\nq,\n', {}, "line 4: the answer is empty"),
+        ("a.csv", "question,answer\nhello, world,1\n", {}, "line 2: 3 cells"),
+        ("a.csv", 'question,answer\nq,1\n"open,2\nq,3\n', {}, "line 3: a quote is unclosed"),
+        ("a.csv", "question,answer,Answer\nq,1,2\n", {}, "two columns are named 'answer'"),
+        ("a.csv", "foo,bar\nq,1\n", {}, "no prompt column among: foo, bar.*taskset.prompt"),
+        ("a.csv", 'question,answer\nq,"1,5"\n', {"score": "number"}, "line 2: the answer '1,5' is not one"),
+        ("a.csv", "question,answer\nжизнь,1\n".encode("cp1251"), {}, "line 2: .*taskset.encoding"),
+        ("a.csv", b"PK\3\4", {}, "Excel"),
+        ("a.csv", "question,answer\n", {}, "has no rows"),
+        ("a.csv.gz", gzip.compress(table().encode())[:30], {}, "Cannot read"),
+        ("a.parquet", "text", {}, "as Parquet"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_a_bad_file_is_refused_with_the_place(name, data, options, message):
+    with pytest.raises(rc.UsageError, match=message) as caught:
+        load(name, data, **options)
+    assert name in str(caught.value)
+
+
+def test_a_bad_last_row_stops_the_run_before_any_spending(server):
+    data = write("a.jsonl", GOOD * 2000 + "oops")
+    assert "line 2001" in cli("eval", data, "-m", "m", "--base-url", server.url, status=2).stderr
+    assert not server.seen
+
+
+def test_columns_can_be_named_nested_or_filled_into_a_template():
+    row = {"id": 7, "Body": "{title}", "title": "T", "meta": {"gold": 5}}
+    (task,) = load("a.jsonl", jsonl([row]), prompt="{title}: {body} \\boxed{}", answer="meta.gold", key="id")
+    assert (task.key, task.prompt, task.answer) == ("7", "T: {title} \\boxed{}", 5)
+
+
+def test_an_image_column_joins_the_prompt():
+    Path("a.png").write_bytes(b"\x89PNG")
+    (task,) = load("a.csv", "question,answer,picture\nq,1,a.png\n", image="picture")
+    assert task.prompt[0].content == (rc.Image(url="data:image/png;base64,iVBORw=="), rc.Text(text="q"))
+
+
+def test_a_hugging_face_data_set_loads_through_the_real_library(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    write("set/train.jsonl", GOOD)
+    write("set/test.jsonl", GOOD.replace('"q"', '"held out"'))
+    assert json.loads(cli("tasks", "dataset", "-s", "taskset.hf=set").stdout)["prompt"] == "held out"

@@ -1,0 +1,1 @@
+"""What the tests share: a stand-in for the model, and ways to run the product."""
