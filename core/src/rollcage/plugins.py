@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -162,7 +163,7 @@ def _from_file(kind: str, path: Path, name: str) -> type[Any]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise UsageError(f"There is no file {path}.{suggest(path.name, siblings(path))}")
     # Its own name could be that of a module in use, as with math.py.
     name = f"rollcage_file_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"

@@ -147,3 +147,21 @@ def test_init_writes_a_taskset_that_runs_at_once_and_overwrites_nothing():
     assert "4 scored" in cli("eval", "taskset.py", "--client", "scripted").stdout
     assert "already exists" in cli("init", status=2).stderr
     cli("init", "../up", status=2)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["eval", "~nobody-of-this-name/x.csv"],
+        ["eval", "x" * 300],
+        ["eval", "x" * 300 + ".py"],
+        ["eval", "x" * 300 + ".toml"],
+        ["eval", "set.py", "--client", "scripted", "-o", "x" * 300],
+        ["eval", "set.py", "-m", "m", "--base-url", "http://localhost:99999"],
+        ["eval", "set.py", "-m", "m", "--base-url", "http://localhost:1", "-s", "client.body.model=other"],
+        ["init", "random"],
+    ],
+)
+def test_impossible_names_are_refused_plainly(arguments):
+    write("set.py", NUMBERS)
+    assert cli(*arguments, status=2).stderr.splitlines()[-1].startswith("rollcage: ")

@@ -1,6 +1,8 @@
 import asyncio
+import ctypes
 import json
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -9,7 +11,7 @@ import numpy
 import pytest
 
 import rollcage as rc
-from support.running import Numbers, cli, episode, evaluate, lines, write
+from support.running import Numbers, alive, cli, episode, evaluate, eventually, lines, using, write
 from support.server import failure
 
 
@@ -177,3 +179,42 @@ def test_a_reward_has_its_own_timeout():
             time.sleep(5)
 
     assert episode(Slow).errors[0].message == "reward 'slow' timed out after 0.1 s"
+
+
+def test_a_reward_that_holds_the_interpreter_lock_costs_other_agents_no_time():
+    class Hog(Numbers):
+        @rc.reward
+        def hog(self, task):
+            if task.prompt == "0":
+                ctypes.PyDLL(None).sleep(3)
+            return 0
+
+        @rc.tool
+        async def wait(self):
+            await asyncio.sleep(0.5)
+
+    client = {"id": "scripted", "replies": [using("wait"), using("wait"), "42"], "by_prompt": {"0": "42"}}
+    run = evaluate(Hog, client=client, num_tasks=3, limits={"seconds": 2.5})
+    assert run.summary["stops"] == {"done": 3}
+
+
+def test_an_isolated_reward_leaves_no_process(marker):
+    class Spawner(Numbers):
+        @rc.reward(isolated=True, timeout=1)
+        def spawn(self):
+            return subprocess.run(["sleep", marker]).returncode
+
+    assert "timed out" in episode(Spawner).errors[0].message
+    eventually(lambda: not alive(marker), 5)
+
+
+def test_a_box_call_works_in_an_async_function_that_forgot_every_await():
+    class Forgetful(Numbers):
+        async def setup(self, box):
+            box.write("made", "yes")
+
+        @rc.reward
+        async def made(self, box):
+            return await box.read("made") == b"yes"
+
+    assert episode(Forgetful, runtime="subprocess").rewards["made"] == 1

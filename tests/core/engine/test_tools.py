@@ -106,3 +106,37 @@ def test_a_parameter_with_no_schema_is_refused():
 
     with pytest.raises(rc.UsageError, match="tool 'take' have no JSON schema"):
         evaluate(Odd)
+
+
+def test_what_a_tool_does_to_its_task_reaches_no_other_rollout_and_is_not_stored():
+    class Stock(Numbers):
+        def load(self):
+            yield rc.Task(prompt="take one", info={"shelf": [1, 2, 3]})
+
+        @rc.tool
+        def take(self, task):
+            return task.info["shelf"].pop()
+
+    episodes = list(evaluate(Stock, using("take"), "done", rollouts=3).episodes())
+    assert [results(e) for e in episodes] == [["3"]] * 3
+    assert [e.task.info for e in episodes] == [{"shelf": [1, 2, 3]}] * 3
+
+
+def test_a_parameter_meant_for_the_model_cannot_have_a_name_that_is_filled_in():
+    class Weather(Numbers):
+        @rc.tool
+        def forecast(self, city: str, state: str):
+            return city
+
+    with pytest.raises(rc.UsageError, match=r"'state'.*rename it"):
+        evaluate(Weather)
+
+
+def test_a_tool_that_raises_shows_in_the_summary():
+    class Buggy(Numbers):
+        @rc.tool
+        def look(self):
+            return {}["missing"]
+
+    summary = evaluate(Buggy, using("look"), using("look"), "42", rollouts=2).summary
+    assert summary["warnings"] == [{"message": "tool 'look' raised KeyError", "count": 2}]

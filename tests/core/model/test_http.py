@@ -301,3 +301,50 @@ def test_a_certificate_is_checked_and_a_custom_authority_works(monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", "authority.pem")
     assert episode(server=server).reward == 1
     server.close()
+
+
+def test_prompts_that_are_forbidden_do_not_halt_the_others(server):
+    async def answer(seen):
+        if int(seen.prompt) < 4:
+            return failure(403, "flagged")
+        await asyncio.sleep(0.2)
+        return "42"
+
+    server.answer = answer
+    summary = evaluate(server=server, num_tasks=12, concurrency=5).summary
+    assert (summary["scored"], summary["errored"]) == (8, 4)
+
+
+def test_a_resumed_run_tries_new_tasks_before_those_that_failed(server):
+    server.answer = lambda seen: failure(403, "flagged") if int(seen.prompt) < 3 else "42"
+    run = evaluate(server=server, num_tasks=8, concurrency=1)
+    assert run.summary["scored"] == 0
+    assert rc.resume(run, taskset=Numbers).summary["scored"] == 5
+
+
+def test_a_steady_rate_limit_uses_up_no_retries(server):
+    passed = [0.0]
+
+    def answer(seen):
+        if seen.time - passed[0] < 0.04:
+            return failure(429, retry_after_ms="60")
+        passed[0] = seen.time
+        return "42"
+
+    server.answer = answer
+    assert evaluate(server=server, num_tasks=15, client={"retries": 3}).summary["scored"] == 15
+
+
+@pytest.mark.parametrize(
+    "body", [chat("4", finish="insufficient_system_resource"), chat(None, finish="tool_calls")]
+)
+def test_a_reply_that_the_server_gave_up_on_is_no_turn(server, body):
+    server.script(body)
+    assert episode(server=server).errors[0].owner == "provider"
+
+
+def test_a_call_that_hangs_for_most_of_the_time_limit_is_pointed_out(server):
+    server.script(chat(None, call("nothing", {})), lambda: asyncio.sleep(60))
+    trace = episode(server=server, limits={"seconds": 1}).traces[0]
+    assert trace.stop == "timeout"
+    assert "unanswered" in trace.warnings[0]

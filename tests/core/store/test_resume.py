@@ -185,3 +185,22 @@ def test_when_the_disk_fills_the_run_stops_and_resumes_later(server):
     assert "rollcage resume run" in done.stderr
     assert len(lines("run")) == 4
     assert json.loads(cli("resume", "run", "--json").stdout)["scored"] == len(lines("run")) == 10
+
+
+def test_a_changed_constant_or_fewer_tasks_is_refused():
+    write("numbers_set.py", f"TOLERANCE = 1\n{NUMBERS}")
+    cli(
+        "eval",
+        "numbers_set.py",
+        "--client",
+        "scripted",
+        "-s",
+        "client.replies=[{error='no'}]",
+        "-o",
+        "r",
+        status=1,
+    )
+    write("numbers_set.py", f"TOLERANCE = 2\n{NUMBERS}")
+    assert "TOLERANCE" in cli("resume", "r", status=2).stderr
+    Path("r/episodes.jsonl").write_text("")
+    assert "the run has 10" in cli("resume", "r", "-n", "3", "--allow-code-change", status=2).stderr

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import sys
 from argparse import Namespace
 from importlib import resources
 from pathlib import Path
@@ -24,6 +25,8 @@ def write(arguments: Namespace) -> int:
     if kind:
         _write_package(kind, name.lower().replace("_", "-").removeprefix("rollcage-"), cls)
         return 0
+    if name in sys.stdlib_module_names or name == "rollcage":
+        raise UsageError(f"A file named {name}.py would hide Python's module '{name}'. Choose another name.")
     file = Path(f"{name}.py")
     _create(file, {file: _render("taskset", cls=cls)})
     print(f"Wrote {file}. Try it:")

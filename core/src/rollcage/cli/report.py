@@ -22,7 +22,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
         basis = f"{_count(summary['scored'], 'episode')} of {_count(summary['scored_tasks'], 'task')}"
         yield "Reward", f"{reward['mean']:.3f}  ({interval}{basis})"
-    yield "Pass", _figures({f"pass@{k}": rate for k, rate in summary["pass_at_k"].items()})
+    yield "Pass", "  ".join(_passes(summary))
     if len(summary["rewards"]) > 1:
         yield "Parts", _figures(summary["rewards"])
     yield "Metrics", _figures(summary["metrics"])
@@ -40,6 +40,13 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Tokens", f"{summary['tokens']['input']:,} in, {summary['tokens']['output']:,} out"
     yield "Time", duration(summary["seconds"])
     yield "Run", summary["path"]
+
+
+def _passes(summary: dict[str, Any]) -> Iterator[str]:
+    for k, rate in summary["pass_at_k"].items():
+        tasks = summary["pass_at_k_tasks"][k]
+        fewer = f" (on {_count(tasks, 'task')})" if tasks < summary["scored_tasks"] else ""
+        yield f"pass@{k} {rate:.3f}{fewer}"
 
 
 def _causes(label: str, causes: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:

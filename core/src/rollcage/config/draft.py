@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -71,7 +72,7 @@ class Draft:
     def resolve_path(self, key: Key, path: str | Path) -> Path:
         """A path in the file starts at the file's folder; one in a flag, at the current folder."""
         base = self.file.parent if self.file and not self.is_overridden(key) else Path()
-        return (base / Path(path).expanduser()).resolve()
+        return (base / os.path.expanduser(path)).resolve()
 
     def place(self, path: Key) -> str:
         """Where a key was given, as a phrase for an error message."""
@@ -129,7 +130,7 @@ def read_config(path: Path) -> Draft:
         text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
         return Draft(tomllib.loads(text), path, text)
     except OSError as error:
-        hint = suggest(path.name, siblings(path)) if not path.exists() else ""
+        hint = suggest(path.name, siblings(path)) if not os.path.exists(path) else ""
         raise UsageError(f"Cannot read {path}: {error.strerror}.{hint}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
@@ -153,7 +154,7 @@ def draft_for(
         draft = read_config(Path(name))
     elif name is None or split_file_id(name) or name in registry.ids("taskset"):
         draft = Draft({"taskset": {"id": name or tasks}})
-    elif name and Path(name).expanduser().exists():
+    elif os.path.exists(os.path.expanduser(name)):
         path = Path(name).expanduser()
         chosen = {} if "taskset.id" in overrides else {"id": registry.taskset_for(path, notice)}
         draft = Draft({"taskset": {**chosen, "path": name}})

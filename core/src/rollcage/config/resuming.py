@@ -63,9 +63,9 @@ def _changes(prefix: str, before: dict[str, Any], after: dict[str, Any], options
 
 
 def code_hashes(choice: Choice) -> dict[str, str]:
-    """A hash of each function in a plugin's file, blind to comments and layout.
+    """A hash of each function and constant in a plugin's file, blind to comments and layout.
 
-    Of a class that was passed in from Python only the methods count, since its file also holds the caller.
+    Of a class that was passed in from Python only its body counts, since its file also holds the caller.
     `load` is left out: the tasks themselves are compared, and a resumed run may have more.
     """
     try:
@@ -76,8 +76,16 @@ def code_hashes(choice: Choice) -> dict[str, str]:
     if choice.id.startswith(OBJECT_ID):
         scopes = [scope for scope in scopes if scope[0] == f"{choice.cls.__name__}."]
     return {
-        prefix + node.name: hashlib.sha256(ast.unparse(node).encode(errors="replace")).hexdigest()[:12]
+        prefix + name: hashlib.sha256(ast.unparse(node).encode(errors="replace")).hexdigest()[:12]
         for prefix, body in scopes
         for node in body
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name != "load"
+        if (name := _defined_by(node)) not in ("", "load")
     }
+
+
+def _defined_by(node: ast.stmt) -> str:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return node.name
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+    return ""

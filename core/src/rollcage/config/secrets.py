@@ -9,7 +9,9 @@ CONCEALED = "<secret>"
 _OPEN_TABLES = ("headers", "env", "body")
 _SECRET_OPTION = re.compile(r"(^|_)(api_?key|token|secret|password)$", re.I)
 _SECRET_NAME = re.compile(r"auth|key|token$|secret|passw|cookie|credential|signature", re.I)
-_SECRET_VALUE = re.compile(r"^(bearer |basic |sk-|hf_)|(?=[\w+=-]*\d)[\w+=-]{24}", re.I)
+_SECRET_VALUE = re.compile(r"^(bearer |basic |sk-|hf_)", re.I)
+_RANDOM_TEXT = re.compile(r"(?=[\w+=-]{0,200}\d)[\w+=-]{24}")
+_MODEL_TOKEN = re.compile(r"(^|_)(bos|eos|pad|unk|sep|mask|start|stop|end|think|answer)_token$", re.I)
 _SECRET_URL = re.compile(r"^\w+://([^/]*@|.*[?&][^=]*(key|token|secret|sig|code)[^=]*=)", re.I)
 _VARIABLE = re.compile(r"\$\{\w+\}")
 
@@ -34,10 +36,11 @@ def leaves(table: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[
 
 
 def _is_secret(path: tuple[str, ...], value: str) -> bool:
-    if not value or _VARIABLE.search(value):
+    if not value or _VARIABLE.search(value) or _MODEL_TOKEN.search(path[-1]):
         return False
     if _SECRET_URL.search(value):
         return True
     if any(name in _OPEN_TABLES for name in path[:-1]):
-        return bool(_SECRET_NAME.search(path[-1]) or _SECRET_VALUE.search(value))
+        random = "body" not in path and _RANDOM_TEXT.search(value)  # In a body, that is a model or a prompt.
+        return bool(_SECRET_NAME.search(path[-1]) or _SECRET_VALUE.search(value) or random)
     return bool(_SECRET_OPTION.search(path[-1]))

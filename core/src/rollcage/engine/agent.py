@@ -1,8 +1,10 @@
 """The life of a rollout: open the box, set up, let the agent work, score, close."""
 
 import asyncio
+import copy
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -64,7 +66,7 @@ class Agent:
 
     async def run(self, task: Task, index: int = 0) -> Trace:
         """A failure that is not the agent's own is returned as `trace.error`, with no reward."""
-        trace = Trace()
+        trace, task = Trace(), _own_copy(task)
         phase = _Phases(trace, self.phases)
         offered: dict[str, Any] = {"task": task, "trace": trace, "box": None, "state": trace.state}
         opening = None
@@ -158,6 +160,8 @@ class Agent:
             how = f"crashed ({describe(crash)})" if crash else "timed out" if clock.expired else "ended"
             raise HarnessError(f"the harness {how} before any model call was answered") from crash
         if clock.expired:
+            if any(call.reply is None and call.seconds > self.limits.seconds / 2 for call in trace.calls):
+                trace.warnings.append("one unanswered model call took over half of limits.seconds")
             return "timeout"
         if model.stop:
             return model.stop
@@ -168,6 +172,16 @@ class Agent:
             return "crash"
         finish = trace.calls[-1].finish
         return "length" if finish == "length" else "refusal" if finish == "refusal" else "done"
+
+
+def _own_copy(task: Task) -> Task:
+    """A task is frozen, but not its dicts and lists. What one rollout does to those must stay with it."""
+    own = copy.copy(task)
+    for name, value in vars(task).items():
+        if name != "prompt" and not isinstance(value, str | int | float | None):
+            with suppress(Exception):  # A lock or a connection cannot be copied, and is meant to be shared.
+                vars(own)[name] = {} if isinstance(value, dict) and not value else copy.deepcopy(value)
+    return own
 
 
 class _Phases:

@@ -5,7 +5,7 @@ import platform
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,10 +18,12 @@ from rollcage.engine.agent import Agent
 from rollcage.engine.plan import Plan
 from rollcage.engine.progress import Progress
 from rollcage.engine.scheduler import Group, Scheduler
+from rollcage.engine.spool import Spool
 from rollcage.errors import StoreError, UsageError
 from rollcage.plugins import Registry, split_file_id
 from rollcage.records.codec import new_id
 from rollcage.records.episode import FORMAT_VERSION, Episode
+from rollcage.records.task import Task
 from rollcage.store.writer import Writer, refuse_existing
 
 
@@ -114,7 +116,7 @@ class Evaluation:
     def _begin(self, run_id: str) -> Writer:
         writer = self._writer = self._writer or Writer.create(self.path)
         config, before = self.config.dump(), dict(writer.manifest)
-        secrets = [*conceal(config), *self._plan.plugins["client"].secrets]
+        secrets = {*conceal(config), *self._plan.plugins["client"].secrets} - {config["model"]}
         earlier = before.pop("earlier", [])
         manifest = {
             "version": FORMAT_VERSION,
@@ -158,7 +160,7 @@ class Evaluation:
     def _groups(self, writer: Writer) -> Iterator[Group]:
         """The groups with work left. Stored episodes are read back only for a group reward."""
         rollouts, resumed = self.config.settings.rollouts, bool(writer.index.end)
-        for task in self._plan.tasks:
+        for task in self._untried_first(writer) if resumed else self._plan.tasks:
             kept = [entry for entry in writer.index.group(task.key) if entry.is_finished] if resumed else []
             missing = sorted(set(range(rollouts)) - {entry.number for entry in kept})
             if missing or any(entry.pending for entry in kept):
@@ -167,6 +169,16 @@ class Evaluation:
                 for episode in episodes:
                     self.progress.episode_ended(episode, was_stored=True)
                 yield Group(task, missing, episodes)
+
+    def _untried_first(self, writer: Writer) -> Iterator[Task]:
+        """Tasks that fail every time must not halt each resumed run before it reaches the others."""
+        with closing(Spool()) as tried:
+            for task in self._plan.tasks:
+                if writer.index.group(task.key):
+                    tried.add(task)
+                else:
+                    yield task
+            yield from tried
 
     def _compare_tasks(self, writer: Writer) -> None:
         for group in writer.index.groups():
@@ -179,6 +191,9 @@ class Evaluation:
                     "A resumed run can only add tasks, and the taskset must give the same ones each time."
                 )
             self.progress.add_stored(group)
+        planned = writer.manifest.get("planned", 0) // writer.manifest["config"].get("rollouts", 1)
+        if self._plan.tasks.count < planned:
+            raise UsageError(f"Cannot resume with {self._plan.tasks.count} tasks: the run has {planned}.")
 
     def _compare_code(self, manifest: dict[str, Any], allowed: bool) -> None:
         before, now = manifest.get("code", {}), self._code()

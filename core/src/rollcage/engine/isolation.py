@@ -9,6 +9,7 @@ import socket
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from rollcage.errors import RollcageError, describe
@@ -17,7 +18,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 async def run_forked(function: Callable[[], Any], seconds: float) -> tuple[bool, Any]:
-    """Return (True, its result) or (False, an exception). Cancelling kills the process."""
+    """Return (True, its result) or (False, an exception). Its process group is killed at the end."""
     import ctypes
 
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -35,6 +36,8 @@ async def run_forked(function: Callable[[], Any], seconds: float) -> tuple[bool,
                 data += chunk
         finally:
             os.kill(pid, signal.SIGKILL)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if not data:
         return False, RollcageError(f"its process died with status {status}")
@@ -44,6 +47,7 @@ async def run_forked(function: Callable[[], Any], seconds: float) -> tuple[bool,
 
 def _child(function: Callable[[], Any], channel: socket.socket, seconds: float, prctl: Any) -> NoReturn:
     try:
+        os.setpgid(0, 0)
         if prctl:
             prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.set_wakeup_fd(-1)
@@ -57,5 +61,6 @@ def _child(function: Callable[[], Any], channel: socket.socket, seconds: float, 
         except BaseException as error:
             data = pickle.dumps((False, RollcageError(describe(error))))
         channel.sendall(data)
+        channel.shutdown(socket.SHUT_WR)  # A process that it forked may hold the socket too.
     finally:
         os._exit(0)

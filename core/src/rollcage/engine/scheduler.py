@@ -32,8 +32,13 @@ class Scheduler:
     on_episode: Callable[[Episode], None] = lambda episode: None
     """Called as an episode ends, and again if a group reward changes it."""
     halted_by: Error | None = None
-    """Set, and nothing more is started, once several episodes in a row fail as all others would."""
+    """Set, and nothing more is started, once several episodes in a row fail as all others would.
+
+    An episode that was already running, and ends in another way, clears it.
+    """
     _streak: int = 0
+    _running: int = 0
+    _one_ended: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def run(self, groups: Iterable[Group]) -> AsyncGenerator[Group, None]:
         """Work stays about `concurrency` groups ahead of the consumer. Closing this cancels it."""
@@ -44,7 +49,7 @@ class Scheduler:
         async def work() -> None:
             recruited = False
             try:
-                while not self.halted_by and (job := next(jobs, None)):
+                while await self._may_go_on() and (job := next(jobs, None)):
                     # Each worker brings one more, so a short run starts no more than it needs.
                     if not recruited and len(workers) < self.concurrency:
                         workers.append(asyncio.create_task(work()))
@@ -71,6 +76,12 @@ class Scheduler:
                 worker.cancel()
             await asyncio.wait(workers)
 
+    async def _may_go_on(self) -> bool:
+        while self.halted_by and self._running:
+            self._one_ended.clear()
+            await self._one_ended.wait()
+        return not self.halted_by
+
     async def _advance(self, group: Group, index: int | None) -> bool:
         """Run one episode, and the group rewards if it was the last. Return whether it was."""
         if index is not None:
@@ -88,7 +99,12 @@ class Scheduler:
     async def _episode(self, task: Task, index: int) -> Episode:
         behaviour, retries = self.agent.behaviour, self.retries
         while True:
-            trace = await self.agent.run(task, index)
+            self._running += 1
+            try:
+                trace = await self.agent.run(task, index)
+            finally:
+                self._running -= 1
+                self._one_ended.set()
             error = trace.error
             episode = Episode(
                 run=self.run_id,
@@ -108,8 +124,7 @@ class Scheduler:
             if (worker := asyncio.current_task()) and worker.cancelling():
                 raise asyncio.CancelledError
             self._streak = self._streak + 1 if error and error.fatal else 0
-            if self._streak >= FATAL_STREAK:
-                self.halted_by = error
+            self.halted_by = error if self._streak >= FATAL_STREAK else None
             if not (error and error.retryable and retries) or self.halted_by:
                 return episode
             retries -= 1

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from rollcage.engine.usercode import UserCode, UserFunction
-from rollcage.errors import RolloutError, UsageError, describe, suggest
+from rollcage.errors import RollcageError, RolloutError, UsageError, describe, suggest
 from rollcage.records.codec import dumps, loads
 from rollcage.records.messages import Image, Message, Text, ToolCall, ToolSpec
 from rollcage.specs.capping import cap_text
@@ -137,6 +137,9 @@ class Toolbox:
             )
         except Exception as error:
             problem = describe(error)
+            # It may be a bug in the tool, which the model would otherwise be the only one to hear of.
+            if not isinstance(error, RollcageError | OSError):
+                self._offered["trace"].warn(f"tool '{call.name}' raised {type(error).__name__}")
         content = cap_text(f"Error: {problem}", self._max_output)
         return Message(role="tool", tool_call_id=call.id, content=content, is_error=True)
 

@@ -5,6 +5,7 @@ import concurrent.futures
 import dis
 import inspect
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from rollcage.engine.threads import Interrupted, Threads
 from rollcage.engine.watchdog import Watchdog
 from rollcage.errors import RollcageError, UsageError, describe, suggest
-from rollcage.specs.deadline import Deadline
+from rollcage.specs.deadline import Deadline, Heartbeat
 from rollcage.specs.marks import Mark
 
 _LOOP_NAMES = {"asyncio", "create_task", "ensure_future", "get_event_loop", "get_running_loop"}
@@ -34,6 +35,12 @@ class UserFunction:
         self.is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
         self.needs_loop = self.is_async and _may_await(function)
 
+        for parameter in named:
+            if mark.role == "tool" and parameter.name in offered and _is_plain(parameter.annotation):
+                raise UsageError(
+                    f"The {self.label} has a parameter '{parameter.name}', a name that Rollcage fills in. "
+                    "For the model to give it, rename it."
+                )
         for parameter in self.others:
             if mark.role != "tool" and parameter.default is parameter.empty:
                 raise UsageError(
@@ -48,11 +55,13 @@ class UserCode:
     def __init__(self, notice: Callable[[str], None]) -> None:
         self._notice = notice
         self._threads = Threads()
+        self._heartbeat = Heartbeat()
         self._watchdog: Watchdog | None = None
         self._forks = asyncio.Semaphore(max(os.cpu_count() or 1, 4))
 
     def close(self) -> None:
         self._threads.close()
+        self._heartbeat.stop()
         if self._watchdog:
             self._watchdog.close()
 
@@ -64,7 +73,7 @@ class UserCode:
         for name in user.wants:
             arguments[name] = offered[name]
         blocking_box = None
-        if arguments.get("box") is not None and not user.is_async:
+        if arguments.get("box") is not None and not user.needs_loop:
             arguments["box"] = blocking_box = _BlockingBox(arguments["box"])
         call = partial(user.function, **arguments)
         try:
@@ -99,9 +108,9 @@ class UserCode:
         async def guarded() -> tuple[bool, Any]:
             try:
                 result = call()
-                return True, await watchdog.drive(result, name, seconds) if inspect.iscoroutine(
-                    result
-                ) else result
+                if inspect.iscoroutine(result):
+                    result = await watchdog.drive(result, name, seconds)
+                return True, result
             except BaseException as error:
                 return False, error
 
@@ -138,6 +147,11 @@ class _BlockingBox:
             return future.result()
         finally:
             self._running.discard(future)
+
+
+def _is_plain(annotation: Any) -> bool:
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return bool(re.match(r"(typing\.)?(Optional\[)?(str|int|float|bool|list|Literal)\b", text))
 
 
 def _may_await(function: Callable[..., Any]) -> bool:

@@ -8,7 +8,6 @@ from types import coroutine
 from typing import Any
 
 from rollcage.engine.threads import interrupt
-from rollcage.specs.deadline import report_stall
 
 MAX_STALL = 30.0
 _NUDGE = signal.SIGURG  # ignored by default, and unused by nearly everything
@@ -49,9 +48,7 @@ class Watchdog:
             finally:
                 with self._lock:
                     self._interrupt_at = None
-                if (stall := monotonic() - started) > 0.1:
-                    report_stall(stall)
-                if stall > 1:
+                if monotonic() - started > 1:
                     self._notice(f"{name} blocks every rollout between its awaits. Make it a plain `def`.")
             try:
                 step, value = code.send, (yield waiting_for)

@@ -19,12 +19,13 @@ class Endpoint:
         limit = client.config.max_concurrent
         self._slots = asyncio.Semaphore(limit) if limit else None
         self._closed_until = 0.0
+        self._answered = 0
         self.trouble = ""
         """Why a call is being tried again. It is cleared by the next that succeeds."""
 
     async def complete(self, request: Request, call: Call, clock: Deadline) -> Completion:
         """Note each failed attempt on `call`. Only the attempt that succeeds costs the agent time."""
-        retries = 0
+        retries, answered = 0, self._answered
         while True:
             if self._slots or self._closed_until:
                 with clock.paused():
@@ -36,10 +37,14 @@ class Endpoint:
                     raise TypeError(f"complete() returned {type(completion).__name__}, not a Completion")
             except ProviderError as error:
                 failure = error
+            except asyncio.CancelledError:
+                call.seconds = round(monotonic() - started, 4)
+                raise
             except Exception as error:
                 raise ProviderError(f"the client failed: {describe(error)}", retryable=False) from error
             else:
                 call.seconds, self.trouble = round(monotonic() - started, 4), ""
+                self._answered += 1
                 return completion
             finally:
                 if self._slots:
@@ -47,6 +52,11 @@ class Endpoint:
 
             lost = monotonic() - started
             clock.extend(lost)
+            if failure.status == 403 and self._answered:
+                failure.fatal = False  # The key works, so it is this prompt that is refused.
+            if failure.status == 429 and self._answered > answered:
+                retries = 0  # The limit lets calls through, and this one's turn will come.
+            answered = self._answered
             shorter = _fit(request, failure)
             wait = 0.0 if shorter else self._wait(failure, retries)
             call.failed_attempts.append(

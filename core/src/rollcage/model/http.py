@@ -42,7 +42,15 @@ class Http(Client):
         def _is_a_url(cls, url: str | None) -> str | None:
             if url is not None and not re.match(r"https?://[^/\s]", url.strip(), re.I):
                 raise ValueError("it must start with http:// or https://")
+            _ = urlsplit(url or "").port  # It raises for a bad one.
             return url and url.strip()
+
+        @field_validator("body")
+        @classmethod
+        def _adds_only(cls, body: dict[str, Any]) -> dict[str, Any]:
+            for name in body.keys() & {"model", "messages", "input", "stream"}:
+                raise ValueError(f"it cannot set '{name}', or the trace would not show what was sent")
+            return body
 
         @field_validator("api_key_env")
         @classmethod

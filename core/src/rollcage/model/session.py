@@ -76,8 +76,8 @@ class ModelSession:
         if usage := completion.usage:
             self._tokens += usage.input + usage.output
             model.tokens_used += usage.input + usage.output
-        elif model.max_tokens and not trace.warnings:
-            trace.warnings.append("limits.tokens is not enforced: the endpoint reports no usage")
+        elif model.max_tokens:
+            trace.warn("limits.tokens is not enforced: the endpoint reports no usage")
         return completion
 
     def _check_limits(self) -> None:

@@ -101,6 +101,11 @@ class Trace(Record):
     """Seconds by phase."""
     state: Sparse[dict[str, Any]] = Field(default_factory=dict)
 
+    def warn(self, text: str) -> None:
+        """Add a warning, once. The summary counts the episodes that have it."""
+        if text not in self.warnings:
+            self.warnings.append(text)
+
     def path(self, leaf: int | None) -> list[Node]:
         """The nodes from the root to `leaf`."""
         nodes = []

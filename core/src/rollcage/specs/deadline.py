@@ -15,10 +15,25 @@ class Expired(Exception):
     """Not a TimeoutError, so that it cannot be confused with one that the limited code raised."""
 
 
-def report_stall(seconds: float) -> None:
-    """Give every running deadline the time for which someone's code blocked the event loop."""
-    loop = asyncio.get_running_loop()
-    _stalled[loop] = _stalled.get(loop, 0.0) + seconds
+class Heartbeat:
+    """Gives every running deadline the time for which the event loop could not run.
+
+    That happens when async code blocks, or a thread holds the interpreter's lock through one long C call.
+    """
+
+    _PERIOD = 0.1
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(self._PERIOD, self._beat)
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _beat(self) -> None:
+        if (late := self._loop.time() - self._timer.when()) > self._PERIOD:
+            _stalled[self._loop] = _stalled.get(self._loop, 0.0) + late
+        self._timer = self._loop.call_later(self._PERIOD, self._beat)
 
 
 class Deadline:

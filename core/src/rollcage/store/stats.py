@@ -52,13 +52,19 @@ class Rewards:
 
     def pass_at_k(self) -> dict[str, float]:
         """The unbiased estimate for k = 1, 2, 4 and so on, over the tasks with at least k scores."""
-        most = max((size for size, _ in self._passes), default=0)
         result = {}
-        for k in sorted({2**power for power in range(most.bit_length())} | {most} - {0}):
+        for k in self._ks():
             enough = [(size, passed, tasks) for (size, passed), tasks in self._passes.items() if size >= k]
             misses = sum(t * (math.comb(size - passed, k) / math.comb(size, k)) for size, passed, t in enough)
             result[str(k)] = 1 - misses / sum(tasks for *_, tasks in enough)
         return result
+
+    def pass_at_k_tasks(self) -> dict[str, int]:
+        return {str(k): sum(n for (size, _), n in self._passes.items() if size >= k) for k in self._ks()}
+
+    def _ks(self) -> list[int]:
+        most = max((size for size, _ in self._passes), default=0)
+        return sorted({2**power for power in range(most.bit_length())} | {most} - {0})
 
 
 def _wilson(mean: float, variance: float, tasks: int) -> tuple[float, float]:

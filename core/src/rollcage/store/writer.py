@@ -153,9 +153,9 @@ class Writer:
 
 
 def refuse_existing(path: Path) -> None:
-    if (path / MANIFEST).exists():
+    if os.path.exists(path / MANIFEST):
         raise UsageError(
             f"{path} already holds a run. Continue it with `rollcage resume`, or choose another."
         )
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if os.path.exists(path) and (not path.is_dir() or any(path.iterdir())):
         raise UsageError(f"{path} exists and is not an empty folder. Choose another for the run.")

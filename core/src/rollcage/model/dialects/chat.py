@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 ROUTE = "chat/completions"
 _FINISHES: dict[str, Finish] = {"length": "length", "max_tokens": "length", "content_filter": "refusal"}
+_FAILED = ("error", "abort", "insufficient_system_resource", "network_error")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -99,12 +100,14 @@ def decode_reply(body: Json) -> Completion:
     if not body.get("choices"):
         raise Incomplete("it has no choices")
     choice = body["choices"][0]
-    if choice.get("error") or choice.get("finish_reason") in ("error", "abort"):
+    if choice.get("error") or choice.get("finish_reason") in _FAILED:
         raise Reported(choice)
     wire = choice["message"]
     finish = _FINISHES.get(choice.get("finish_reason"), "tool_calls" if wire.get("tool_calls") else "stop")
-    if not choice.get("finish_reason") and wire.get("content") is None and finish == "stop":
+    if not choice.get("finish_reason") and not wire.get("content") and finish == "stop":
         raise Incomplete("it has neither content nor a finish reason")
+    if choice.get("finish_reason") == "tool_calls" and finish == "stop" and not wire.get("content"):
+        raise Incomplete("it announces tool calls, and has none")
     content = wire.get("content") or wire.get("refusal") or ""
     if isinstance(content, list):
         content = "".join(part.get("text") or "" for part in content)
