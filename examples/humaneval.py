@@ -1,5 +1,6 @@
 """HumanEval (Chen et al., 2021; MIT licence), from the `human-eval` package and graded in the box."""
 
+import json
 import re
 import secrets
 from collections.abc import Iterator
@@ -8,6 +9,19 @@ import rollcage as rc
 
 INSTRUCTION = "Complete this function. Reply with one code block."
 TEST_SECONDS = 10
+# The pieces are compiled apart, since `from __future__` must come first in its source. The module's name
+# keeps a `__main__` block from running, and dataclasses look the module up in `sys.modules`.
+RUNNER = """
+import json, sys, types
+stub, reply, tests = json.load(sys.stdin)
+try:
+    solution = compile(reply, "reply", "exec")
+except SyntaxError:  # A function's body alone continues the stub.
+    solution = compile(stub + "\\n" + reply, "reply", "exec")
+module = sys.modules["solution"] = types.ModuleType("solution")
+for piece in (compile(stub, "stub", "exec"), solution, compile(tests, "tests", "exec")):
+    exec(piece, vars(module))
+"""
 
 
 class Problem(rc.Task):
@@ -44,10 +58,9 @@ class HumanEval(rc.Taskset):
         # An exit status proves nothing, since the model's code can call exit(0) before the tests run.
         proof = secrets.token_hex(8)
         code = extract_code(trace.last_reply, task.entry_point)
-        program = f"{task.stub}\n{code}\n{task.tests}\ncheck({task.entry_point})\nprint('{proof}')\n"
-        # The name keeps a `__main__` block in the reply from running.
-        runner = "import sys; exec(sys.stdin.read(), {'__name__': 'solution'})"
-        result = await box.run(["python3", "-c", runner], stdin=program, timeout=TEST_SECONDS)
+        tests = f"{task.tests}\ncheck({task.entry_point})\nprint('{proof}')\n"
+        pieces = json.dumps([task.stub, code, tests])
+        result = await box.run(["python3", "-c", RUNNER], stdin=pieces, timeout=TEST_SECONDS)
         return proof in result.stdout
 
 

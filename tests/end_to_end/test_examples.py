@@ -23,6 +23,28 @@ def test_the_warehouse_grades_what_the_tools_did():
     assert run.summary["reward"]["mean"] == 1 / 3
 
 
+BODY = "    return any(abs(a - b) < threshold for i, a in enumerate(numbers) for b in numbers[:i])\n"
+FUNCTION = "def has_close_elements(numbers: List[float], threshold):\n" + BODY
+FUTURE = "from __future__ import annotations\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "reward"),
+    [
+        (BODY, 1),
+        (FUTURE + FUNCTION, 1),
+        (FUTURE + "import dataclasses\n@dataclasses.dataclass\nclass Pair:\n    a: float\n" + FUNCTION, 1),
+        (FUNCTION + "if __name__ == '__main__':\n    raise SystemExit\n", 1),
+        (FUTURE + FUNCTION.replace("any", "all"), 0),
+    ],
+    ids=["body", "future", "dataclass", "main", "wrong"],
+)
+def test_humaneval_takes_a_whole_module_or_a_body_alone(code, reward):
+    client = {"id": "scripted", "replies": [f"```python\n{code}```"]}
+    run = rc.evaluate(EXAMPLES / "humaneval.toml", num_tasks=1, client=client)
+    assert run.summary["reward"]["mean"] == reward
+
+
 def test_exiting_early_does_not_pass_humaneval():
     client = {"id": "scripted", "replies": ["```python\nimport os; os._exit(0)\n```"]}
     assert rc.evaluate(EXAMPLES / "humaneval.toml", num_tasks=1, client=client).summary["reward"]["mean"] == 0
