@@ -20,7 +20,7 @@ def column_name(text: str) -> str:
 
 
 def read_table(path: Path, lines: Iterator[str], prompts: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """The header is the first row that names one of the columns `prompts`. Titles above it are skipped."""
+    """The header is the first row that names one of the columns `prompts`, below any narrower titles."""
     head = list(islice(lines, _HEADER_SEARCH_LINES))
     if not any(line.strip() for line in head):
         return
@@ -47,23 +47,37 @@ def read_table(path: Path, lines: Iterator[str], prompts: Collection[str]) -> It
 
 
 def _find_header(head: list[str], separators: str, prompts: Collection[str]) -> tuple[int, str]:
-    """Of the rows that name a prompt column, the first with several cells wins; else the first row."""
+    """Of the rows wider than all above them, prefer one that names a prompt column, then several cells."""
     best, best_rank = (0, separators[0]), (False, False, 0, 0)
+    widest = dict.fromkeys(separators, 0)
     for number, line in enumerate(head):
-        for separator in separators if line.strip() and not re.match(r'"?sep=', line, re.I) else "":
-            try:
-                cells = [
-                    column_name(c)
-                    for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                ]
-            except csv.Error:
-                continue
-            filled = sum(map(bool, cells))
-            named = any(cell in prompts for cell in cells)
-            rank = (named, filled > 1, len(head) - number, filled)
-            if filled and rank > best_rank:
+        if re.match(r'"?sep=', line, re.I):
+            continue
+        readings = {separator: _names(line, separator) for separator in separators}
+        widths = {separator: _width(names) for separator, names in readings.items()}
+        # A row of a table above is data, however another separator would split its text.
+        is_data = any(1 < widths[separator] <= widest[separator] for separator in separators)
+        for separator, names in readings.items():
+            filled = sum(map(bool, names))
+            rank = (any(name in prompts for name in names), filled > 1, len(head) - number, filled)
+            if not is_data and widths[separator] > widest[separator] and rank > best_rank:
                 best, best_rank = (number, separator), rank
+            widest[separator] = max(widest[separator], widths[separator])
     return best
+
+
+def _names(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [column_name(cell) for cell in cells]
+
+
+def _width(names: list[str]) -> int:
+    """Up to the last filled cell, as an index column has no name. A lone title is 1 wherever it stands."""
+    filled = [number for number, name in enumerate(names, 1) if name]
+    return filled[-1] if len(filled) > 1 else len(filled)
 
 
 def _rows(path: Path, lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[str, list[str]]]:
@@ -75,6 +89,7 @@ def _rows(path: Path, lines: Iterator[str], separator: str, skipped: int) -> Ite
             yield line
 
     reader = csv.reader(tracked(), delimiter=separator, skipinitialspace=True, strict=True)
+    header: list[str] = []
     while True:
         place = f"{path}, line {skipped + reader.line_num + 1}"
         used.clear()
@@ -86,7 +101,23 @@ def _rows(path: Path, lines: Iterator[str], separator: str, skipped: int) -> Ite
             cells = _reread(used, separator) or []
             if not cells:
                 raise rc.UsageError(f"{place}: a quote is unclosed or misplaced ({error}).") from None
-        yield place, [cell.strip() for cell in cells]
+        if separator == "\t" and _are_whole_rows(used, header):
+            if len(used) > 1:
+                raise rc.UsageError(
+                    f"{place}: a quote joins {len(used)} lines that each look like a whole row. "
+                    "Remove the stray quote, or use CSV or JSONL if they are one row."
+                )
+            if len(cells) < _width(header):  # Two stray quotes have swallowed a tab.
+                cells = used[0].split("\t")
+        cells = [cell.strip() for cell in cells]
+        header = header or cells
+        yield place, cells
+
+
+def _are_whole_rows(lines: list[str], header: list[str]) -> bool:
+    """Whether each line has the header's tabs, with or without those after its last name."""
+    width = _width(header)
+    return width > 1 and all(width <= line.count("\t") + 1 <= len(header) for line in lines if line.strip())
 
 
 def _reread(lines: list[str], separator: str) -> list[str] | None:
