@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import rollcage as rc
@@ -84,6 +84,9 @@ cells = st.text('ab ,;\t|"\né', min_size=1).map(str.strip).filter(bool)
     st.sampled_from(",;\t|"),
 )
 def test_what_a_csv_writer_wrote_comes_back(rows, separator):
+    texts = [table([row], delimiter=separator).splitlines()[1:] for row in rows]
+    # A TSV row whose lines all look like whole rows is refused.
+    assume(separator != "\t" or all({n.count("\t") for n in t if n.strip()} != {1} for t in texts if t[1:]))
     tasks = load("a.csv", table(rows, delimiter=separator))
     assert [{"question": task.prompt, "answer": task.answer} for task in tasks] == rows
 
@@ -131,6 +134,15 @@ GOOD = '{"question": "q", "answer": "1"}\n'
         ("a.csv", "foo,bar\nq,1\n", {}, "no prompt column among: foo, bar.*taskset.prompt"),
         ("a.csv", 'question,answer\nq,"1,5"\n', {"score": "number"}, "line 2: the answer '1,5' is not one"),
         ("a.csv", "question,answer\nжизнь,1\n".encode("cp1251"), {}, "line 2: .*taskset.encoding"),
+        ("a.csv", "question,answer\nq,2\\pi\n", {"score": "number"}, "line 2: the answer .* is not one"),
+        ("a.tsv", 'question\tanswer\nq\t1\n"a\t2\n\nb\t3\nc 5"\t4\n', {}, "line 3: a quote joins 4 lines"),
+        ("a.tsv", 'question\tanswer\t\nq\t"1\nr\t2"\n', {}, "line 2: a quote joins 2 lines"),
+        ("a.csv", "foo,bar\nq,1\ninput,output\nr,2\n", {}, "no prompt column among: foo, bar"),
+        ("a.csv", ",foo,bar\n0,input,output\n1,r,2\n", {}, "no prompt column among: foo, bar"),
+        ("a.tsv", "foo\tbar\nA task, input, or query\t1\n", {}, "no prompt column among: foo, bar"),
+        ("a.jsonl", GOOD, {"prompt": "{question} {Answer}"}, "uses the answer column 'answer'"),
+        ("a.jsonl", '{"m": {"a": 1}}', {"prompt": "{m}", "answer": "m.a"}, "uses the answer column"),
+        ("a.jsonl", '{"answer": {"a": 1}}', {"prompt": "{answer.a}"}, "uses the answer column"),
         ("a.csv", b"PK\3\4", {}, "Excel"),
         ("a.csv", "question,answer\n", {}, "has no rows"),
         ("a.csv.gz", gzip.compress(table().encode())[:30], {}, "Cannot read"),
@@ -154,6 +166,64 @@ def test_columns_can_be_named_nested_or_filled_into_a_template():
     row = {"id": 7, "Body": "{title}", "title": "T", "meta": {"gold": 5}}
     (task,) = load("a.jsonl", jsonl([row]), prompt="{title}: {body} \\boxed{}", answer="meta.gold", key="id")
     assert (task.key, task.prompt, task.answer) == ("7", "T: {title} \\boxed{}", 5)
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [
+        (r"{question} Put it in \boxed{answer}", r"q Put it in \boxed{answer}"),
+        (r"{question} \boxed{\frac{answer}{b}} \sqrt[3]{x}", r"q \boxed{\frac{answer}{b}} \sqrt[3]{x}"),
+        (r"{question} {{answer}} \boxed{{}} \boxed{{answer}}", r"q {answer} \boxed{} \boxed{answer}"),
+        (r"{{{question}}} \textbf{{{question}}}", r"{q} \textbf{q}"),
+        ('{"a": {"b": {question}}}', '{"a": {"b": q}}'),
+        (r"Say:\n{question}", r"Say:\nq"),
+    ],
+)
+def test_a_template_fills_in_columns_and_keeps_other_braces(template, prompt):
+    assert load("a.jsonl", GOOD, prompt=template)[0].prompt == prompt
+
+
+def test_an_unscored_template_may_use_a_column_that_is_named_like_an_answer():
+    (task,) = load("a.csv", "output\nhi\n", prompt="Rate: {output}", score="none")
+    assert (task.prompt, task.answer) == ("Rate: hi", None)
+
+
+def test_quotes_in_a_tsv_are_read_as_they_were_meant():
+    tasks = load("a.tsv", 'question\tanswer\n"two\nlines"\t1\n"open\t5"\n')
+    assert [(task.prompt, task.answer) for task in tasks] == [("two\nlines", "1"), ('"open', '5"')]
+
+
+def test_titles_narrower_than_the_header_are_skipped():
+    (task,) = load("a.csv", ",,Quiz\nAuthor,Ann\nquestion,answer,topic\ninput,output,task\n")
+    assert (task.prompt, task.answer) == ("input", "output")
+
+
+SPANS = {"text": ["Paris", "in Paris"], "answer_start": [3, 0]}
+
+
+@pytest.mark.parametrize(
+    "answers", [SPANS, json.dumps(SPANS), [{"text": text, "answer_start": 0} for text in SPANS["text"]]]
+)
+def test_answer_spans_become_their_texts(answers):
+    assert load("a.jsonl", jsonl([{"question": "q", "answers": answers}]))[0].answer == SPANS["text"]
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "notice"),
+    [
+        ({"Context": "Long ago"}, {}, "The column 'context' is not in the prompt"),
+        ({"options": ["cat", "dog"]}, {}, "The choices in 'options' are not"),
+        ({"A": "cat", "B": "dog"}, {}, "The choices in A, B are not"),
+        ({"A": "cat", "B": "dog"}, {"score": "choice"}, None),
+        ({"passage": {"text": "Long ago"}}, {"prompt": "{passage.text} {question}"}, None),
+        ({"question": "Long ago. Who?", "context": "Long ago", "passage": ""}, {}, None),
+    ],
+)
+def test_part_of_the_question_left_out_of_the_prompt_gets_one_notice(more, options, notice, caplog):
+    rows = [{"question": f"q{n}", "answer": "A", "n": n, **more} for n in range(2)]
+    evaluate(write("a.jsonl", jsonl(rows)), taskset=options, num_tasks=None)
+    said = [message for message in caplog.messages if "not in the prompt" in message]
+    assert [notice in message for message in said] == ([True] if notice else [])
 
 
 def test_an_image_column_joins_the_prompt():

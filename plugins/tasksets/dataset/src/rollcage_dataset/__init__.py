@@ -8,8 +8,13 @@ from pydantic import NonNegativeFloat, model_validator
 
 import rollcage as rc
 from rollcage_dataset import scores
+from rollcage_dataset.answers import expected_texts, final_answer, marked_answer
+from rollcage_dataset.choices import letter
+from rollcage_dataset.columns import Columns
+from rollcage_dataset.equivalence import equivalent
+from rollcage_dataset.numerals import last_number, numbers
 from rollcage_dataset.readers import FORMATS, format_of, read_file, read_hub
-from rollcage_dataset.rows import BadRow, Columns, Row, as_images, as_prompt, extend, take_choices
+from rollcage_dataset.rows import BadRow, Row, as_images, as_prompt, extend, take_choices
 from rollcage_dataset.tables import column_name
 
 __all__ = ["Dataset"]
@@ -50,6 +55,9 @@ class Dataset(rc.Taskset):
 
     def __init__(self, config: Any = None, /, **options: Any) -> None:
         super().__init__(config, **options)
+        self._notices: set[str] = set()
+        if self.config.score not in ("choice", "number"):
+            self.no_answer = None  # type: ignore[assignment]
         if self.config.score == "none":
             self.correct = None  # type: ignore[assignment]
         elif self.config.score == "math" and type(self).correct is Dataset.correct:
@@ -69,27 +77,32 @@ class Dataset(rc.Taskset):
         place = None
         for place, values in rows:
             try:
-                yield self._task(Row(values), columns)
+                row = Row(values)
+                task = self._task(row, columns)
             except BadRow as error:
                 raise rc.UsageError(f"{place}: {error}.") from None
+            self._notices.update(columns.left_out(row, "\n".join(message.text for message in task.messages)))
+            yield task
         if place is None:
             raise rc.UsageError(f"{config.path or config.hf} has no rows.")
 
     async def start(self, run: rc.RunContext) -> None:
+        for notice in sorted(self._notices):
+            run.notice(notice)
         if self.config.score == "math":
             # It warns that its own timeouts are off. Ours kills the process instead.
             logging.getLogger("math_verify").setLevel(logging.ERROR)
-            scores.math(r"\frac{x}{2} + \sqrt{4}", "2 + 0.5x", marked=True)  # Every fork then starts warm.
+            equivalent(r"\frac{x}{2} + \sqrt{4}", "2 + 0.5x", marked=True)  # Every fork then starts warm.
 
     def solve(self, task: rc.Task) -> str:
-        return f"<answer>{next(iter(scores.expected_texts(task.answer)), '')}</answer>"
+        return f"<answer>{next(iter(expected_texts(task.answer)), '')}</answer>"
 
     @rc.reward
     def correct(self, task: rc.Task, trace: rc.Trace) -> bool:
-        given, config = scores.final_answer(trace.last_reply), self.config
+        given, config = final_answer(trace.last_reply), self.config
         if config.score == "choice":
-            return scores.letter(given, task.info.get("choices", ())) in scores.expected_texts(task.answer)
-        for expected in scores.expected_texts(task.answer):
+            return letter(given, task.info.get("choices", ())) in expected_texts(task.answer)
+        for expected in expected_texts(task.answer):
             if config.score == "number":
                 found = scores.number(given, expected, tolerance=config.tolerance)
             elif config.score == "contains":
@@ -101,6 +114,14 @@ class Dataset(rc.Taskset):
                 return True
         return False
 
+    @rc.metric
+    def no_answer(self, task: rc.Task, trace: rc.Trace) -> bool:
+        """Tells a reply in which no choice or number was found from one that gives the wrong one."""
+        given = final_answer(trace.last_reply)
+        if self.config.score == "choice":
+            return letter(given, task.info.get("choices", ())) is None
+        return last_number(given) is None
+
     def _task(self, row: Row, columns: Columns) -> rc.Task:
         config = self.config
         key = row.need([config.key], "key")[1] if config.key else ""
@@ -109,7 +130,7 @@ class Dataset(rc.Taskset):
         prompt, answer = as_prompt(columns.take_prompt(row)), columns.take_answer(row)
         choices = take_choices(row) if config.score == "choice" else []
         listing = "\n".join(
-            f"{letter}. {text}" for letter, text in zip(string.ascii_uppercase, choices, strict=False)
+            f"{name}. {text}" for name, text in zip(string.ascii_uppercase, choices, strict=False)
         )
         folder = config.path.parent if config.path else Path()
         images = as_images(row.need([column_name(config.image)], "image")[1], folder) if config.image else []
@@ -124,10 +145,10 @@ class Dataset(rc.Taskset):
 
     def _checked(self, answer: Any, choices: list[str]) -> Any:
         """The answer as written, or a choice's letter. One that no reply could match is refused."""
-        score, texts = self.config.score, scores.expected_texts(answer)
+        score, texts = self.config.score, expected_texts(answer)
         if score != "none" and not texts:
             raise BadRow("the answer is empty")
-        if score == "number" and any(len(scores.numbers(text)) != 1 for text in texts):
+        if score == "number" and any(len(found) != 1 or None in found for found in map(numbers, texts)):
             raise BadRow(f"the answer {answer!r:.60} is not one number, written as in 1,234.5 or 3/4")
         if score != "choice":
             return answer
@@ -137,15 +158,15 @@ class Dataset(rc.Taskset):
 
 @rc.reward(isolated=True, timeout=MATH_SECONDS)
 def _math(task: rc.Task, trace: rc.Trace) -> bool:
-    given = scores.final_answer(trace.last_reply)
-    marked = scores.marked_answer(trace.last_reply) == given
-    return any(scores.math(given, text, marked=marked) for text in scores.expected_texts(task.answer))
+    given = final_answer(trace.last_reply)
+    marked = marked_answer(trace.last_reply) == given
+    return any(equivalent(given, text, marked=marked) for text in expected_texts(task.answer))
 
 
 def _answer_letter(text: str, choices: list[str], *, is_index: bool) -> str:
     if is_index and 0 <= int(text) < len(choices):
         return string.ascii_uppercase[int(text)]
-    if not is_index and (found := scores.letter(text, choices)):
+    if not is_index and (found := letter(text, choices)):
         return found
     raise BadRow(
         f"the answer {text!r:.60} is not a choice's letter or text, or a JSON index that counts from 0"

@@ -1,11 +1,11 @@
-"""From a row to a task: finding the columns, and checking what is in them."""
+"""A row's cells, checked and turned into the parts of a task."""
 
 import difflib
 import json
-import re
 import string
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,46 +14,12 @@ from pydantic import ValidationError
 import rollcage as rc
 from rollcage_dataset.tables import column_name
 
-PROMPTS = ("prompt", "question", "problem", "messages", "instruction", "input", "query", "task")
-ANSWERS = (
-    *("answer", "answers", "ground_truth", "target", "expected", "expected_answer", "expected_output"),
-    *("correct_answer", "final_answer", "gold", "ideal", "label", "reference", "output", "solution"),
-)
 MAX_DEPTH = 64
-_PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 _cached_name = lru_cache(1024)(column_name)
 
 
 class BadRow(Exception):
     """The message goes after the row's place."""
-
-
-class Columns:
-    """Which column plays which part. The first row decides, so that no later one is read another way."""
-
-    def __init__(self, prompt: str | None, answer: str | None, *, needs_answer: bool) -> None:
-        self.template = prompt if prompt and _PLACEHOLDER.search(prompt) else None
-        self.prompts: Sequence[str] = PROMPTS
-        if prompt:
-            self.prompts = [column_name(name) for name in _PLACEHOLDER.findall(prompt) or [prompt]]
-        self.answers: Sequence[str] = [column_name(answer)] if answer else ANSWERS
-        self._needs_answer = needs_answer or answer is not None
-
-    def take_prompt(self, row: "Row") -> Any:
-        if self.template:
-            return _PLACEHOLDER.sub(lambda match: _as_text(row.need([match[1]], "prompt")[1]), self.template)
-        name, prompt = row.need(self.prompts, "prompt")
-        self.prompts = [name]
-        if name == "instruction" and isinstance(prompt, str) and (more := row.take("input")):
-            return f"{prompt}\n\n{_as_text(more)}"
-        return prompt
-
-    def take_answer(self, row: "Row") -> Any:
-        if not self._needs_answer and not any(map(row.has, self.answers)):
-            return None
-        name, answer = row.need(self.answers, "answer")
-        self.answers = [name]
-        return answer
 
 
 class Row:
@@ -69,6 +35,9 @@ class Row:
 
     def has(self, name: str) -> bool:
         return name in self._keys
+
+    def is_taken(self, name: str) -> bool:
+        return self._keys.get(name) in self._taken
 
     def peek(self, name: str) -> Any:
         return self._values[self._keys[name]] if name in self._keys else None
@@ -170,17 +139,19 @@ def take_choices(row: Row) -> list[str]:
             if len(value) > 26:
                 raise BadRow("there are more choices than letters")
             row.take(name)
-            return [_as_text(choice) for choice in value]
-    letters = string.ascii_lowercase[
-        : next((n for n, c in enumerate(string.ascii_lowercase) if not row.has(c)), 26)
-    ]
-    choices = [_as_text(row.take(letter)) for letter in letters] if len(letters) > 1 else []
+            return [as_text(choice) for choice in value]
+    choices = [as_text(row.take(letter)) for letter in letter_columns(row)]
     while choices and not choices[-1]:
         choices.pop()
     return choices
 
 
-def _as_text(value: Any) -> str:
+def letter_columns(row: Row) -> list[str]:
+    letters = list(takewhile(row.has, string.ascii_lowercase))
+    return letters if len(letters) > 1 else []
+
+
+def as_text(value: Any) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)
