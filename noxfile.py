@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import nox
@@ -40,11 +41,26 @@ def real(session: nox.Session) -> None:
 
 
 @nox.session
+def isolated(session: nox.Session) -> None:
+    """The tests with the real agent CLIs. What they need is fetched first; then they have only loopback."""
+    session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
+    session.run("uv", "build", "--quiet", "--all-packages", "--wheel", "--clear", "--out-dir", ".nox/dist")
+    session.run("uv", "venv", "--quiet", "--clear", "--seed", "--python", sys.executable, ".nox/clean")
+    wheels = ["--find-links", ".nox/dist", "-c", "constraints.txt", "rollcage", "rollcage-claude-code"]
+    session.run(".nox/clean/bin/pip", "install", "--quiet", *wheels)
+    session.run(
+        "sh", "tests/support/isolate.sh", "pytest", "-q", "-m", "isolated", *(session.posargs or ["-n", "2"])
+    )
+
+
+@nox.session
 def pins(session: nox.Session) -> None:
-    """Write constraints.txt afresh, with the newest versions that fit."""
+    """Write constraints.txt for the current dependencies. With `-- --upgrade`, take the newest that fit."""
     command = "uv pip compile pyproject.toml --group dev --all-extras --universal --python-version 3.11"
     quiet = ["--no-header", "--no-annotate", "--quiet"]
-    output = session.run(*command.split(), *quiet, silent=True, stderr=None)
-    lines = [line for line in str(output).splitlines() if re.match(r"[\w.-]+==", line)]
+    draft = Path(session.create_tmp(), "constraints.txt")
+    draft.write_text((ROOT / "constraints.txt").read_text())  # uv keeps the versions that it finds there.
+    session.run(*command.split(), *quiet, "--output-file", str(draft), *session.posargs)
+    lines = [line for line in draft.read_text().splitlines() if re.match(r"[\w.-]+==", line)]
     header = "# Written by `./run nox -s pins`."
     (ROOT / "constraints.txt").write_text(os.linesep.join([header, *lines, ""]))

@@ -11,8 +11,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from rollcage.api import aevaluate, aresume, evaluate, resume
+    from rollcage.engine.connections import Connection
     from rollcage.engine.rollout import Rollout
     from rollcage.errors import BoxError, ContextOverflow, ProviderError, RollcageError, UsageError
+    from rollcage.model.wire_client import WireClient
+    from rollcage.programs import Package, Program
     from rollcage.records.episode import Episode
     from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall, ToolSpec
     from rollcage.records.task import BoxSpec, Network, Task
@@ -29,8 +32,11 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api": "aevaluate aresume evaluate resume",
+    "engine.connections": "Connection",
     "engine.rollout": "Rollout",
     "errors": "BoxError ContextOverflow ProviderError RollcageError UsageError",
+    "model.wire_client": "WireClient",
+    "programs": "Package Program",
     "records.episode": "Episode",
     "records.messages": "Image Message Reasoning Text ToolCall ToolSpec",
     "records.task": "BoxSpec Network Task",
@@ -47,11 +53,48 @@ _MODULES = {
 }
 
 __all__ = [
-    "Box", "BoxError", "BoxSpec", "Client", "Completion", "ContextOverflow", "Episode", "Harness", "Image",
-    "Message", "Network", "Process", "ProviderError", "Reasoning", "Request", "RollcageError", "Rollout",
-    "Run", "RunContext", "RunResult", "Runtime", "Task", "Taskset", "Text", "ToolCall", "ToolSpec", "Trace",
-    "Usage", "UsageError", "aevaluate", "aresume", "evaluate", "group_reward", "hookimpl", "metric",
-    "resume", "reward", "tool",
+    "Box",
+    "BoxError",
+    "BoxSpec",
+    "Client",
+    "Completion",
+    "Connection",
+    "ContextOverflow",
+    "Episode",
+    "Harness",
+    "Image",
+    "Message",
+    "Network",
+    "Package",
+    "Process",
+    "Program",
+    "ProviderError",
+    "Reasoning",
+    "Request",
+    "RollcageError",
+    "Rollout",
+    "Run",
+    "RunContext",
+    "RunResult",
+    "Runtime",
+    "Task",
+    "Taskset",
+    "Text",
+    "ToolCall",
+    "ToolSpec",
+    "Trace",
+    "Usage",
+    "UsageError",
+    "WireClient",
+    "aevaluate",
+    "aresume",
+    "evaluate",
+    "group_reward",
+    "hookimpl",
+    "metric",
+    "resume",
+    "reward",
+    "tool",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -33,9 +33,9 @@ class Kind:
 
 KINDS = {
     "taskset": Kind("tasksets", Taskset, ("dataset",)),
-    "harness": Kind("harnesses", Harness, ("default", "null")),
+    "harness": Kind("harnesses", Harness, ("default", "null", "claude-code", "codex", "command")),
     "runtime": Kind("runtimes", Runtime, ("subprocess",)),
-    "client": Kind("clients", Client, ("local",)),
+    "client": Kind("clients", Client, ("local", "openai", "anthropic")),
 }
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollcage as rc
-from rollcage.model.dialects import chat
+from rollcage.model.dialects.chat import call as chat
 from rollcage.model.sse import EventParser
 from support import server
 
@@ -48,7 +48,7 @@ def test_calls_that_share_an_index_are_told_apart_by_id():
 
 
 def encode(*messages):
-    return chat.encode_request(rc.Request(messages=messages), stream=False)["messages"]
+    return chat.encode_request(rc.Request(messages=messages))["messages"]
 
 
 def test_a_late_system_message_keeps_its_text_and_the_prefix():

@@ -11,6 +11,8 @@ from typing import Any
 from rollcage.config.settings import Settings
 from rollcage.engine.behaviour import Behaviour, harness_tools
 from rollcage.engine.boxes import Boxes
+from rollcage.engine.connections import Connections
+from rollcage.engine.ending import stop_reason
 from rollcage.engine.rollout import Rollout
 from rollcage.engine.scoring import Scorer
 from rollcage.engine.tools import Toolbox
@@ -20,7 +22,6 @@ from rollcage.errors import (
     ContextOverflow,
     HarnessError,
     LimitReached,
-    ProviderError,
     RolloutError,
     TaskError,
     describe,
@@ -56,11 +57,13 @@ class Agent:
         self.phases: Counter[str] = Counter()
         """How many rollouts are in each phase."""
         self._boxes = Boxes(runtime, limits.setup_seconds, notice) if runtime else None
+        self._connections = Connections()
         self._always_boxed = self.harness.box != "unused" or behaviour.wants_box
         self._tools = harness_tools(self.harness, has_box=runtime is not None) | behaviour.tools
 
     async def aclose(self) -> None:
         self.code.close()
+        await self._connections.close()
         if self._boxes:
             await self._boxes.all_closed()
 
@@ -88,10 +91,14 @@ class Agent:
                 limits=self.limits,
                 state=trace.state,
                 trace=trace,
+                _connections=self._connections,
             )
-            await self._set_up(rollout, offered)
-            phase.enter("agent")
-            trace.stop = await self._work(rollout, clock)
+            try:
+                await self._set_up(rollout, offered)
+                phase.enter("agent")
+                trace.stop = await self._work(rollout, clock)
+            finally:
+                self._connections.revoke(rollout)
             phase.enter("scoring")
             await self.scorer.score(trace, offered)
             if rollout.box and rollout.box.failure:
@@ -121,6 +128,7 @@ class Agent:
             await self._step(HarnessError, "the harness's setup", self.harness.setup(rollout))
         if rollout.box and rollout.task.box and (network := rollout.task.box.network):
             await self._step(BoxError, "applying the network policy", rollout.box.set_network(network))
+            rollout.box.network = network
 
     async def _step(self, blame: type[RolloutError], name: str, work: Awaitable[object]) -> None:
         seconds = self.limits.setup_seconds
@@ -136,7 +144,6 @@ class Agent:
 
     async def _work(self, rollout: Rollout, clock: Deadline) -> Stop:
         """Run the harness. Return why it stopped if it can be graded, and raise if it cannot."""
-        model, trace = rollout.model, rollout.trace
         crash: BaseException | None = None
         try:
             with clock:
@@ -149,29 +156,10 @@ class Agent:
             if (current := asyncio.current_task()) and current.cancelling():
                 raise
             crash = error
-
-        # The harness may have swallowed any of these.
-        for failure in (rollout.box and rollout.box.failure, rollout.tools.failure, model.failure):
-            if failure and not (isinstance(failure, ContextOverflow) and trace.turns):
-                raise failure
-        if not trace.turns:
-            if clock.expired and trace.calls:
-                raise ProviderError(f"the model did not answer in {self.limits.seconds:g} s (limits.seconds)")
-            how = f"crashed ({describe(crash)})" if crash else "timed out" if clock.expired else "ended"
-            raise HarnessError(f"the harness {how} before any model call was answered") from crash
-        if clock.expired:
-            if any(call.reply is None and call.seconds > self.limits.seconds / 2 for call in trace.calls):
-                trace.warnings.append("one unanswered model call took over half of limits.seconds")
-            return "timeout"
-        if model.stop:
-            return model.stop
-        if model.failure:
-            return "context_overflow"
-        if crash:
-            trace.detail = describe(crash)
-            return "crash"
-        finish = trace.calls[-1].finish
-        return "length" if finish == "length" else "refusal" if finish == "refusal" else "done"
+        refusal = self._connections.revoke(rollout)
+        if crash and refusal and not rollout.model.is_over:
+            raise HarnessError(f"the harness crashed after {refusal}", retryable=False) from crash
+        return stop_reason(rollout, clock.expired, crash)
 
 
 def _own_copy(task: Task) -> Task:

@@ -1,9 +1,13 @@
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from rollcage.config.settings import Limits
+from rollcage.engine.connections import Connection, Connections
 from rollcage.engine.tools import Toolbox
+from rollcage.errors import HarnessError
 from rollcage.model.session import ModelSession
+from rollcage.records.messages import Message
 from rollcage.records.task import Task
 from rollcage.records.trace import Trace
 from rollcage.specs.box import Box
@@ -24,3 +28,49 @@ class Rollout:
     limits: Limits
     state: dict[str, Any]
     trace: Trace
+    scratch: dict[str, Any] = field(default_factory=dict)
+    """For what the harness's `setup` hands to its `run`. It is not stored."""
+    _connections: Connections
+
+    async def connect(self, *, is_side: Callable[[Mapping[str, str]], bool] | None = None) -> Connection:
+        """The way to the model and the tools for a program in the box. It closes when the harness ends.
+
+        `is_side` gets a request's headers, in lower case, and says whether it is outside the main
+        conversation, as a subagent's is.
+        """
+        return await self._connections.open(self, is_side)
+
+    @property
+    def system_prompt(self) -> str:
+        """The text of all the task's system messages."""
+        return "\n\n".join(message.text for message in self.task.messages if message.role == "system")
+
+    async def prompts(self) -> AsyncIterator[Message]:
+        """The user's turns, for a program that takes one at a time and continues its own conversation.
+
+        Where the task's prompt already holds the reply to a turn, the gateway gives the program that reply
+        in the model's place.
+        """
+        said: list[Message] = []
+        for message in self.task.messages:
+            if message.role == "user":
+                said.append(message)
+            elif message.role != "system":
+                if not said or message.role == "tool" or message.tool_calls:
+                    raise _cannot("tool calls, or a reply to nothing")
+                self.model.given = message
+                yield _joined(said)
+                said, self.model.given = [], None
+        if not said:
+            raise _cannot("no user message at its end")
+        yield _joined(said)
+
+
+def _joined(messages: list[Message]) -> Message:
+    if len(messages) == 1:
+        return messages[0]
+    return Message(role="user", content=tuple(part for message in messages for part in message.parts))
+
+
+def _cannot(what: str) -> HarnessError:
+    return HarnessError(f"this harness cannot start from a conversation with {what}", retryable=False)

@@ -75,7 +75,7 @@ class Tool:
 class Toolbox:
     """The tools of one rollout."""
 
-    __slots__ = ("_code", "_max_output", "_offered", "_seconds", "_tools", "failure")
+    __slots__ = ("_code", "_max_output", "_offered", "_seconds", "_tools", "_turn", "failure")
 
     def __init__(
         self,
@@ -87,6 +87,7 @@ class Toolbox:
     ) -> None:
         self._tools, self._code, self._offered = tools, code, offered
         self._seconds, self._max_output = seconds, max_output
+        self._turn: asyncio.Lock | None = None
         self.failure: RolloutError | None = None
 
     @property
@@ -113,6 +114,14 @@ class Toolbox:
                     raise result
                 results.append(result)
         return results
+
+    async def call_in_turn(self, call: ToolCall) -> Message:
+        """`call`, for calls that arrive one by one and may overlap."""
+        if call.name not in self._tools or self._tools[call.name].parallel:
+            return await self.call(call)
+        self._turn = self._turn or asyncio.Lock()
+        async with self._turn:
+            return await self.call(call)
 
     async def call(self, call: ToolCall) -> Message:
         """A bad call or a failing tool gives an error result. Only a failing box or provider raises."""

@@ -27,6 +27,7 @@ _PROMPT = re.compile(
     re.I,
 )
 _PROMPT_AT_LEAST = re.compile(r"prompt contains at least (\d+) input tokens")
+_MOST_OUTPUT = re.compile(r"supports at most (\d+) completion tokens|max_tokens: \d+ > (\d+), which is")
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.I)
 
 
@@ -44,6 +45,8 @@ def excerpt(text: str) -> str:
 
 def from_status(status: int, text: str, headers: Mapping[str, str], where: str) -> ProviderError:
     message = f"HTTP {status} from {where}: {excerpt(text)}"
+    if status == 400 and (most := _number(_MOST_OUTPUT, text)):
+        return ContextOverflow(message, window=most, prompt=0)  # which has the call sent again with that
     if status != 429 and (overflow := as_overflow(text, message)):
         return overflow
     wait = retry_after(headers)

@@ -13,6 +13,12 @@ from rollcage.records.trace import Call, Stop, Trace
 from rollcage.specs.client import Completion, Request
 from rollcage.specs.deadline import Deadline
 
+MAX_SETBACKS = 8
+"""How many requests in a row may overflow or be invalid."""
+MAX_DROPPED = 100
+WIND_UP_SECONDS = 3.0
+_USUAL = {"tool_choice": (None, "auto"), "parallel_tools": (None, True), "output_format": (None,)}
+
 
 @dataclass
 class Model:
@@ -39,37 +45,99 @@ class ModelSession:
             self._sampling = {**model.sampling, "seed": model.sampling["seed"] + index}
         self._turns = 0
         self._tokens = 0
-        self.in_flight = 0
+        self._in_flight = 0
+        self._call_ids: set[str] = set()
+        self._setbacks = 0
+        self._leading_call = 0
+        self._main_root: Message | None = None
         # These outlive the exceptions, which a harness may swallow.
         self.stop: Stop | None = None
         self.failure: ProviderError | None = None
+        self.given: Message | None = None
+        """A reply from the task's prompt, which answers the next call in the model's place."""
 
     async def complete(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Message:
         """The model's next message. Pass the whole conversation each time."""
         return (await self.send(Request(messages=messages, tools=tools))).message
 
-    async def send(self, request: Request) -> Completion:
+    async def send(self, request: Request, *, side: bool = False) -> Completion:
+        """`side` marks a call, such as a subagent's, whose reply is not the agent's own."""
         trace, model = self._trace, self._model
-        prompt = trace.leaf = self._tree.place(request.messages)
-        self._check_limits()
+        prompt = self._tree.place(request.messages, echoed=request.native is not None)
+        if request.native:
+            # The model gets back its own words and reasoning, whatever the harness made of them.
+            request.messages = [node.message for node in trace.path(prompt)]
+            side = side or self._is_aside(request)
+        if not side and self._tree.descends(prompt, trace.leaf):  # A new branch leads once it has a reply.
+            trace.leaf = prompt
         request.model, request.session_id, request.turn = model.name, trace.id, self._turns
+        if self.given and not side:
+            given, self.given = self.given, None
+            return Completion(message=given)
+        self._check_limits()
         request.sampling = {**request.sampling, **self._sampling}
-        call = Call(prompt=prompt, tools=self._tree.toolset(request.tools), sampling=request.sampling)
+        tools = self._tree.toolset(request.tools)
+        call = Call(prompt=prompt, tools=tools, sampling=request.sampling, side=side)
         trace.calls.append(call)
-        self.in_flight += 1
+        number = len(trace.calls)
+        self._in_flight += 1
         try:
             completion = await model.endpoint.complete(request, call, self._clock)
         except ProviderError as error:
-            self.failure = error
+            self._note_failure(error, request, side)
             raise
         finally:
-            self.in_flight -= 1
-        if isinstance(self.failure, ContextOverflow):
-            self.failure = None  # The harness made room.
+            self._in_flight -= 1
+        self._record(request, call, completion)
+        # A slow call that the harness gave up on must not take the main branch from a later one.
+        if not side and number > self._leading_call:
+            trace.leaf, self._leading_call = call.reply, number
+        return completion
 
+    async def count_tokens(self, request: Request) -> int | None:
+        request.model = self.name
+        return await self._model.endpoint.client.count_tokens(request)
+
+    def wind_up(self) -> None:
+        """Give a harness that can do no more a moment to end by itself."""
+        self._clock.cut(WIND_UP_SECONDS)
+
+    @property
+    def passes_through(self) -> str | None:
+        return self._model.endpoint.client.passes_through
+
+    @property
+    def is_over(self) -> bool:
+        """Whether every further call will be refused."""
+        return bool(self.stop or (self.failure and not self._setbacks))
+
+    def _is_aside(self, request: Request) -> bool:
+        """An agent that has tools makes calls without them, from another start, for titles and the like."""
+        if request.tools:
+            self._main_root = request.messages[0]
+        return self._main_root is not None and request.messages[0] is not self._main_root
+
+    def _note_failure(self, error: ProviderError, request: Request, side: bool) -> None:
+        """A harness can mend an overflow, or a request of its own making that the provider found invalid."""
+        if self.failure and not self._setbacks:
+            return
+        mendable = isinstance(error, ContextOverflow) or (request.native and error.status in (400, 413, 422))
+        if mendable and side:
+            self._trace.warn(f"a side call failed: {error}")
+            return
+        self._setbacks = self._setbacks + 1 if mendable and self._setbacks < MAX_SETBACKS else 0
+        self.failure = error
+
+    def _record(self, request: Request, call: Call, completion: Completion) -> None:
+        trace, model = self._trace, self._model
+        if self.failure and self._setbacks and not call.side:
+            if not isinstance(self.failure, ContextOverflow):
+                trace.warn(f"the harness went on after a refused request: {self.failure}")
+            self.failure, self._setbacks = None, 0
+        self._note_dropped(request, completion)
         if completion.message.tool_calls:
-            completion.message = _with_call_ids(completion.message)
-        call.reply = trace.leaf = self._tree.add(prompt, completion.message, sampled=True)
+            self._give_call_ids(completion, across_turns=request.native is not None)
+        call.reply = self._tree.add(call.prompt, completion.message, sampled=True)
         call.model, call.finish = completion.model, completion.finish
         call.usage, call.tokens = completion.usage, completion.tokens
         self._turns += 1
@@ -78,25 +146,40 @@ class ModelSession:
             model.tokens_used += usage.input + usage.output
         elif model.max_tokens:
             trace.warn("limits.tokens is not enforced: the endpoint reports no usage")
-        return completion
+
+    def _note_dropped(self, request: Request, completion: Completion) -> None:
+        dropped = request.dropped
+        if completion.native is None:
+            dropped |= request.native.droppable if request.native else set()
+            for name, usual in _USUAL.items():
+                if getattr(request, name) not in usual and name not in self._model.endpoint.client.supports:
+                    dropped.add(name)
+        if dropped:
+            self._trace.dropped = sorted(dropped.union(self._trace.dropped))[:MAX_DROPPED]
+
+    def _give_call_ids(self, completion: Completion, *, across_turns: bool) -> None:
+        """Some servers give calls no id, or always the same one. Servers and CLIs refuse the results."""
+        calls = completion.message.tool_calls
+        ids = {call.id for call in calls if call.id}
+        if len(ids - self._call_ids) < len(calls):
+            calls = tuple(call.model_copy(update={"id": f"call_{new_id()}"}) for call in calls)
+            completion.message = completion.message.model_copy(update={"tool_calls": calls})
+            completion.native = None  # It holds the old ids.
+        if across_turns:
+            self._call_ids |= ids
 
     def _check_limits(self) -> None:
-        if self.failure and not isinstance(self.failure, ContextOverflow):
+        if self.failure and not self._setbacks:
             raise self.failure
-        if self._clock.expired:
-            self.stop = "timeout"
-        elif self._turns + self.in_flight >= self._model.max_turns:
-            self.stop = "turn_limit"
-        elif self._model.max_tokens and self._tokens >= self._model.max_tokens:
-            self.stop = "token_limit"
+        self.stop = self.stop or self._limit_reached()
         if self.stop:
             raise LimitReached(self.stop)
 
-
-def _with_call_ids(message: Message) -> Message:
-    """Some servers give calls no id, or all the same one, and then refuse the results."""
-    ids = [call.id for call in message.tool_calls]
-    if all(ids) and len(set(ids)) == len(ids):
-        return message
-    calls = tuple(call.model_copy(update={"id": f"call_{new_id()}"}) for call in message.tool_calls)
-    return message.model_copy(update={"tool_calls": calls})
+    def _limit_reached(self) -> Stop | None:
+        if self._clock.expired:
+            return "timeout"
+        if self._turns + self._in_flight >= self._model.max_turns:
+            return "turn_limit"
+        if self._model.max_tokens and self._tokens >= self._model.max_tokens:
+            return "token_limit"
+        return None

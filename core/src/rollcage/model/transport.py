@@ -1,8 +1,7 @@
 """HTTP to one endpoint: httpx's interface on aiohttp's connections, with no ceiling on the pool."""
 
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 
 import aiohttp
 import httpx
@@ -33,17 +32,19 @@ class Transport:
         self._timeouts = {"connect": connect_timeout, "read": read_timeout}
         self.where = str(self._url.copy_with(userinfo=b"", query=None))
 
-    @asynccontextmanager
-    async def post(self, body: bytes, headers: Mapping[str, str]) -> AsyncIterator[httpx.Response]:
+    async def post(
+        self, body: bytes, headers: Mapping[str, str], url: str | None = None
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        """The status, headers and body of the reply. `url` is another route of the same server."""
         # httpx's client would double the cost of a call, to add cookies and redirects. Neither is wanted:
         # a redirect would take the prompt to a host that the user did not name.
         request = httpx.Request(
-            "POST", self._url, content=body, headers=headers, extensions={"timeout": self._timeouts}
+            "POST", url or self._url, content=body, headers=headers, extensions={"timeout": self._timeouts}
         )
         try:
             response = await self._transport.handle_async_request(request)
             try:
-                yield response
+                return response.status_code, response.headers, await _read(response)
             finally:
                 await response.aclose()
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
@@ -68,13 +69,14 @@ class Transport:
         return ProviderError(f"the connection to {self.where} broke: {detail or type(cause).__name__}")
 
 
-async def chunks(response: httpx.Response) -> AsyncIterator[bytes]:
-    size = 0
+async def _read(response: httpx.Response) -> bytes:
+    chunks, size = [], 0
     async for chunk in response.aiter_bytes():
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             raise ProviderError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB", retryable=False)
-        yield chunk
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:

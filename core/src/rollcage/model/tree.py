@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rollcage.model.echo import is_echo
 from rollcage.records.messages import Message, ToolSpec
 from rollcage.records.trace import Node, Trace
 
@@ -13,18 +14,15 @@ class Tree:
         self._trace = trace
         self._children: dict[int | None, list[int]] = {}
 
-    def place(self, messages: Sequence[Message]) -> int:
-        """Follow a conversation down the tree, add what is new, and return its last node."""
-        nodes = self._trace.nodes
+    def place(self, messages: Sequence[Message], *, echoed: bool = False) -> int:
+        """Follow a conversation down the tree, add what is new, and return its last node.
+
+        `echoed` says that the replies in it have been through a harness's own formats.
+        """
         at = None
         for message in messages:
-            for child in reversed(self._children.get(at, ())):
-                known = nodes[child].message
-                if known is message or known == message:
-                    at = child
-                    break
-            else:
-                at = self.add(at, message)
+            child = self._find(at, message, echoed)
+            at = self.add(at, message) if child is None else child
         if at is None:
             raise ValueError("a model call needs at least one message")
         return at
@@ -35,10 +33,29 @@ class Tree:
         self._children.setdefault(parent, []).append(len(nodes) - 1)
         return len(nodes) - 1
 
+    def descends(self, node: int | None, ancestor: int | None) -> bool:
+        while node is not None and ancestor is not None and node > ancestor:
+            node = self._trace.nodes[node].parent
+        return ancestor in (None, node)
+
     def toolset(self, tools: Sequence[ToolSpec]) -> int | None:
         if not tools:
             return None
         toolsets, tools = self._trace.toolsets, tuple(tools)
-        if tools not in toolsets:
+        try:
+            return toolsets.index(tools)
+        except ValueError:
             toolsets.append(tools)
-        return toolsets.index(tools)
+            return len(toolsets) - 1
+
+    def _find(self, parent: int | None, message: Message, echoed: bool) -> int | None:
+        nodes, children = self._trace.nodes, self._children.get(parent, ())
+        for child in reversed(children):
+            known = nodes[child].message
+            if known is message or known == message:
+                return child
+        if echoed and message.role == "assistant":
+            for child in reversed(children):
+                if nodes[child].sampled and is_echo(message, nodes[child].message):
+                    return child
+        return None

@@ -76,6 +76,8 @@ class ToolSpec(Value):
     name: str
     description: str = ""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    strict: Sparse[bool] = False
+    """Asks the provider to hold the arguments to the schema."""
 
 
 class Message(Value):

@@ -71,6 +71,8 @@ class Call(Record):
     seconds: float = 0.0
     failed_attempts: Sparse[list[Attempt]] = Field(default_factory=list)
     tokens: Maybe[Tokens] = None
+    side: Sparse[bool] = False
+    """A subagent's call, or another that is not part of the main conversation."""
 
 
 class Node(Record):
@@ -92,6 +94,8 @@ class Trace(Record):
     metrics: Sparse[dict[str, float]] = Field(default_factory=dict)
     error: Maybe[Error] = None
     warnings: Sparse[list[str]] = Field(default_factory=list)
+    dropped: Sparse[list[str]] = Field(default_factory=list)
+    """The fields of requests that did not reach the model, since its dialect or server lacks them."""
     nodes: list[Node] = Field(default_factory=list)
     leaf: int | None = None
     """The node at which the main branch ends."""

@@ -61,6 +61,8 @@ class Box(ABC):
     workdir: str
     tmpdir: str = "/tmp"
     shell: str = "bash"
+    network: Network = Network()
+    """The policy in force, which the gateway also holds the model's provider to."""
     failure: BoxError | None = None
     """Set once the box has failed, so that code which swallows the exception cannot produce a score."""
 
@@ -99,6 +101,15 @@ class Box(ABC):
         """Return the `host:port` at which the box reaches a port on the host's loopback."""
         raise BoxError("this box cannot reach a port of the host", retryable=False)
 
+    async def share(self, path: Path) -> str:
+        """Show the box a host file or folder that it will only read, and return its path there.
+
+        This copies it. A runtime that can mount it instead overrides this.
+        """
+        target = f"{self.tmpdir}/shared-{new_id()}"
+        await self.upload(path, target)
+        return target if path.is_dir() else f"{target}/{path.name}"
+
     async def run(
         self,
         command: str | Sequence[str],
@@ -134,7 +145,7 @@ class Box(ABC):
         )
 
     async def upload(self, source: str | Path, target: str = ".") -> None:
-        """Copy the contents of a host folder into a folder of the box, which needs `tar`."""
+        """Copy a host file, or the contents of a host folder, into a folder of the box, which needs `tar`."""
         from rollcage.specs.transfer import upload
 
         await upload(self, Path(source), target)

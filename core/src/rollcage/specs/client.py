@@ -1,7 +1,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -11,16 +11,38 @@ from rollcage.specs.plugin import Plugin
 
 
 @dataclass(slots=True, kw_only=True)
+class Native:
+    """A request as a harness sent it to the gateway. It is private to the core."""
+
+    dialect: str
+    body: dict[str, Any]
+    headers: dict[str, str]
+    sampling: dict[str, Any] = field(default_factory=dict)
+    droppable: set[str] = field(default_factory=set)
+    """The fields that a translation leaves out."""
+    essential: set[str] = field(default_factory=set)
+    """The fields that rule a translation out."""
+
+
+@dataclass(slots=True, kw_only=True)
 class Request:
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     model: str = ""
     sampling: dict[str, Any] = field(default_factory=dict)
-    """The keys of the config's `[sampling]` table that are set."""
+    """The keys of the config's `[sampling]` table that are set, over the harness's own."""
     session_id: str = ""
     """The trace's id, the same on each turn of a rollout."""
     turn: int = 0
     """How many of the rollout's calls were answered before this one."""
+    tool_choice: str | dict[str, str] | None = None
+    """`auto`, `none`, `required`, or `{"name": ...}`."""
+    parallel_tools: bool | None = None
+    output_format: dict[str, Any] | None = None
+    """Asks for a reply in JSON. It may hold `schema`, with `name`, `description` and `strict`."""
+    dropped: set[str] = field(default_factory=set)
+    """A client adds the name of anything that it leaves out, for the trace."""
+    native: Native | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,6 +53,8 @@ class Completion:
     model: str = ""
     """The name that the endpoint reported."""
     tokens: Tokens | None = None
+    native: dict[str, Any] | None = None
+    """The reply's body, if the request was passed through untranslated."""
 
 
 class Client(Plugin):
@@ -48,6 +72,16 @@ class Client(Plugin):
 
     secrets: Sequence[str] = ()
     """The keys that it holds once started. The core keeps them out of the run folder."""
+
+    supports: ClassVar[frozenset[str]] = frozenset()
+    """Which of `tool_choice`, `parallel_tools` and `output_format` it honours. The rest count as dropped."""
+
+    passes_through: str | None = None
+    """The dialect whose requests it sends on untranslated. Only a `WireClient` has one."""
+
+    async def count_tokens(self, request: Request) -> int | None:
+        """The size of the prompt, or None to let the gateway estimate it."""
+        return None
 
     @abstractmethod
     async def complete(self, request: Request) -> Completion:

@@ -62,11 +62,19 @@ class Deadline:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
         if self.expired and self._task.uncancel() <= self._cancels and kind is asyncio.CancelledError:
             raise Expired from None
 
     def extend(self, seconds: float) -> None:
         self._end += seconds
+
+    def cut(self, seconds: float) -> None:
+        """Leave at most this long. Call it inside the `with` block."""
+        if not self.expired and self._timer and self._now() + seconds < self._end:
+            self._end = self._now() + seconds
+            self._timer.cancel()
+            self._timer = self._loop.call_later(seconds, self._check)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

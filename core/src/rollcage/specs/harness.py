@@ -17,7 +17,7 @@ class Harness(Plugin):
     box: ClassVar[Literal["unused", "optional", "required"]] = "unused"
     """Whether the harness works in a box. A run without a runtime refuses a `required` one."""
 
-    supports_tools: ClassVar[bool] = True
+    supports_tools: bool = True
     """Whether it offers `rollout.tools` to the model. If not, a taskset with tools is refused."""
 
     async def setup(self, rollout: "Rollout") -> None:
@@ -25,7 +25,7 @@ class Harness(Plugin):
 
     @abstractmethod
     async def run(self, rollout: "Rollout") -> None:
-        """Work on `rollout.task`, calling the model through `rollout.model` alone.
+        """Work on `rollout.task`, calling the model through `rollout.model` or `rollout.connect()` alone.
 
         Let the model's exceptions pass: the core turns a limit into a stop reason and a provider's
         failure into an error. Any other exception is a crash, which is graded if the model had a turn.

@@ -61,7 +61,7 @@ async def _receive(process: "Process", archive: IO[bytes] | None, limit: int, fa
 
 def _pack(source: Path, archive: IO[bytes]) -> None:
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for child in sorted(source.iterdir()):
+        for child in sorted(source.iterdir()) if source.is_dir() else [source]:
             tar.add(child, child.name)
 
 

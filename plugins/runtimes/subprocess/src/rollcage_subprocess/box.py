@@ -8,6 +8,7 @@ import socket
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 import rollcage as rc
@@ -72,6 +73,9 @@ class HostBox(rc.Box):
 
     async def reach_host(self, port: int) -> str:
         return f"127.0.0.1:{port}"
+
+    async def share(self, path: Path) -> str:
+        return str(path)
 
     async def close(self) -> None:
         self._closing = True

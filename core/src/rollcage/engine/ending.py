@@ -1,0 +1,34 @@
+"""Whether an agent's end is a result to grade, or somebody else's failure."""
+
+from rollcage.engine.rollout import Rollout
+from rollcage.errors import ContextOverflow, HarnessError, ProviderError, describe
+from rollcage.records.trace import Stop
+
+
+def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) -> Stop:
+    """Why the agent stopped, if it can be graded. If it cannot, this raises."""
+    model, trace, seconds = rollout.model, rollout.trace, rollout.limits.seconds
+    # The harness may have swallowed any of these.
+    for failure in (rollout.box and rollout.box.failure, rollout.tools.failure, model.failure):
+        if failure and not (isinstance(failure, ContextOverflow) and trace.turns):
+            raise failure
+    last = next((call for call in reversed(trace.calls) if call.reply is not None and not call.side), None)
+    if last is None:
+        if expired and trace.calls:
+            raise ProviderError(f"the model did not answer in {seconds:g} s (limits.seconds)")
+        how = f"crashed ({describe(crash)})" if crash else "timed out" if expired else "ended"
+        raise HarnessError(f"the harness {how} before any model call was answered") from crash
+    if model.stop:
+        return model.stop
+    if model.failure:
+        return "context_overflow"
+    if expired:
+        if any(call.reply is None and call.seconds > seconds / 2 for call in trace.calls):
+            trace.warn("one unanswered model call took over half of limits.seconds")
+        return "timeout"
+    if last.finish in ("length", "refusal"):  # Some CLIs fail at such a reply.
+        return "length" if last.finish == "length" else "refusal"
+    if crash:
+        trace.detail = describe(crash)
+        return "crash"
+    return "done"

@@ -1,0 +1,1 @@
+"""The model session and the tools, over HTTP, for a harness that runs in a box."""

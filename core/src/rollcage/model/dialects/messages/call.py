@@ -1,0 +1,218 @@
+"""Writing a messages request, and reading its reply."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from rollcage.model.dialects.wire import (
+    Incomplete,
+    Json,
+    Reported,
+    as_object,
+    own_reasoning,
+    parsed,
+    split_system,
+)
+from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall, ToolSpec
+from rollcage.records.trace import Finish, Usage
+from rollcage.specs.client import Completion, Request
+
+DEFAULT_MAX_TOKENS = 16_384
+"""The dialect requires a limit."""
+
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+_SAMPLING = {name: name for name in ("temperature", "top_p", "top_k", "max_tokens")} | {
+    "stop": "stop_sequences"
+}
+_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+_DELTAS |= {"input_json_delta": "partial_json", "compaction_delta": "content"}
+
+
+def encode_request(request: Request) -> Json:
+    system, messages = split_system(request.messages)
+    turns: list[Json] = []
+    for message in messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        blocks = _blocks(message, request.dropped)
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        elif blocks:
+            turns.append({"role": role, "content": blocks})
+    if turns and turns[-1]["role"] == "user" and (request.tools or len(turns) > 1):
+        # The other dialects cache a conversation's prefix unasked. Here it would be paid in full each turn.
+        turns[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+    body: Json = {"max_tokens": DEFAULT_MAX_TOKENS, "messages": turns} | (
+        {"system": system} if system else {}
+    )
+    if request.tools:
+        body["tools"] = [_tool(tool) for tool in request.tools]
+        if request.tool_choice or request.parallel_tools is False:
+            body["tool_choice"] = _choice(request)
+    if (format := request.output_format) and "schema" in format:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": format["schema"]}}
+    elif format is not None:
+        request.dropped.add("JSON output without a schema")
+    return body
+
+
+def set_sampling(body: Json, sampling: dict[str, Any], dropped: set[str]) -> None:
+    for name, value in sampling.items():
+        if name in _SAMPLING:
+            body[_SAMPLING[name]] = value
+        elif name != "reasoning_effort":
+            dropped.add(name)
+        elif value == "none":
+            body["thinking"] = {"type": "disabled"}
+        else:
+            effort = "low" if value == "minimal" else value
+            body["output_config"] = {**(body.get("output_config") or {}), "effort": effort}
+            body.setdefault("thinking", {"type": "adaptive"})
+
+
+def _tool(tool: ToolSpec) -> Json:
+    wire = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+    return wire | ({"strict": True} if tool.strict else {})
+
+
+def _choice(request: Request) -> Json:
+    choice = request.tool_choice or "auto"
+    if isinstance(choice, dict):
+        wire: Json = {"type": "tool", **choice}
+    else:
+        wire = {"type": "any" if choice == "required" else choice}
+    if request.parallel_tools is False and choice != "none":
+        wire["disable_parallel_tool_use"] = True
+    return wire
+
+
+def _blocks(message: Message, dropped: set[str]) -> list[Json]:
+    # The dialect refuses a text block that is empty or blank.
+    blocks = [_part(part, dropped) for part in message.parts if isinstance(part, Image) or part.text.strip()]
+    if message.role == "tool":
+        content = message.content if isinstance(message.content, str) else blocks
+        result = {"type": "tool_result", "tool_use_id": _id(message.tool_call_id or ""), "content": content}
+        return [result | ({"is_error": True} if message.is_error else {})]
+    thinking = [thinking_block(reasoning) for reasoning in own_reasoning(message, "messages", dropped)]
+    calls = [
+        {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": as_object(call) or {}}
+        for call in message.tool_calls
+    ]
+    return [*thinking, *blocks, *calls]
+
+
+def thinking_block(reasoning: Reasoning) -> Json:
+    if "data" in reasoning.echo:
+        return {"type": "redacted_thinking", "data": reasoning.echo["data"]}
+    return {"type": "thinking", "thinking": reasoning.text, "signature": reasoning.echo.get("signature", "")}
+
+
+def _id(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)
+
+
+def _part(part: Text | Image, dropped: set[str]) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if part.detail not in (None, "auto"):
+        dropped.add("image detail")
+    if inline := re.match(r"data:([^;,]+)[^,]*;base64,", part.url):
+        source = {"type": "base64", "media_type": inline[1], "data": part.url[inline.end() :]}
+        return {"type": "image", "source": source}
+    return {"type": "image", "source": {"type": "url", "url": part.url}}
+
+
+def decode_reply(body: Json) -> Completion:
+    if body.get("type") == "error" or body.get("error"):
+        raise Reported(body)
+    if not (reason := body.get("stop_reason")):
+        raise Incomplete("it has no stop reason")
+    message = decode_assistant(body["content"])
+    if reason == "tool_use" and not (message.tool_calls or message.content):
+        raise Incomplete("it lacks its tool calls")
+    return Completion(
+        message=message,
+        finish=_FINISHES.get(reason, "tool_calls" if message.tool_calls else "stop"),
+        usage=_decode_usage(body["usage"]) if body.get("usage") else None,
+        model=str(body.get("model") or ""),
+    )
+
+
+def decode_assistant(blocks: list[Json]) -> Message:
+    texts, reasoning, calls = [], [], []
+    for block in blocks:
+        if (kind := block["type"]) == "text":
+            texts.append(block["text"])
+        elif kind == "thinking":
+            echo = {"signature": block.get("signature") or ""}
+            reasoning.append(Reasoning(text=block["thinking"], dialect="messages", echo=echo))
+        elif kind == "redacted_thinking":
+            reasoning.append(Reasoning(dialect="messages", echo={"data": block["data"]}))
+        elif kind == "tool_use":
+            arguments = block["input"].text if isinstance(block["input"], _Written) else block["input"]
+            call = {"id": block.get("id") or "", "name": block["name"], "arguments": arguments}
+            calls.append(ToolCall.model_validate(call))
+    return Message(role="assistant", content="".join(texts), reasoning=(*reasoning,), tool_calls=(*calls,))
+
+
+def _decode_usage(usage: Json) -> Usage:
+    cached, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+    return Usage(
+        input=(usage.get("input_tokens") or 0) + cached + written,
+        output=usage.get("output_tokens") or 0,
+        cached=cached,
+        cache_write=written,
+        reasoning=(usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+    )
+
+
+def assemble(events: Iterable[bytes]) -> Json:
+    body: Json = {}
+    blocks: dict[int, Json] = {}
+    pieces: dict[tuple[int, str], list[str]] = {}
+    for data in parsed(events):
+        kind = data.get("type")
+        if kind == "error" or data.get("error"):
+            raise Reported(data)
+        if kind == "message_start":
+            body = data["message"]
+        elif kind == "content_block_start":
+            blocks[data["index"]] = data["content_block"]
+        elif kind == "content_block_delta" and (field := _DELTAS.get(data["delta"]["type"])):
+            pieces.setdefault((data["index"], field), []).append(data["delta"][field] or "")
+        elif kind == "content_block_delta" and "citation" in data["delta"]:
+            block = blocks[data["index"]]
+            block["citations"] = [*(block.get("citations") or ()), data["delta"]["citation"]]
+        elif kind == "message_delta":
+            counts = {name: count for name, count in (data.get("usage") or {}).items() if count is not None}
+            body |= {key: value for key, value in data.items() if key not in ("type", "delta", "usage")}
+            body |= data["delta"] | {"usage": (body.get("usage") or {}) | counts}
+    if not body.get("stop_reason"):
+        raise Incomplete("the stream ended before the turn did")
+    for (index, field), texts in pieces.items():
+        if field != "partial_json":
+            blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
+        elif text := "".join(texts):
+            blocks[index]["input"] = _Written.of(text)
+    return body | {"content": [blocks[index] for index in sorted(blocks)]}
+
+
+class _Written(dict[str, Any]):
+    """A streamed call's input: the object that a reply must hold, and the text that the model wrote."""
+
+    text: str
+
+    @classmethod
+    def of(cls, text: str) -> "_Written":
+        written = cls(input_of(ToolCall(name="", arguments=text)))
+        written.text = text
+        return written
+
+
+def input_of(call: ToolCall) -> Json:
+    """Arguments that are no object get a key that no tool takes, since with `{}` some tools would run."""
+    arguments = as_object(call)
+    return {"invalid_json": call.arguments} if arguments is None else arguments

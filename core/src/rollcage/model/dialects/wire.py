@@ -1,0 +1,79 @@
+"""What the dialects have in common on the wire."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rollcage.records.codec import dumps, loads
+from rollcage.records.messages import Message, Reasoning, Text, ToolCall
+
+Json = dict[str, Any]
+
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What reading JSON of the wrong shape raises."""
+
+
+class Incomplete(ValueError):
+    """A reply that is in the dialect, but is not a whole turn."""
+
+
+class Reported(Exception):
+    """An error inside a reply whose status was 200."""
+
+    def __init__(self, body: Any) -> None:
+        self.body = body
+
+
+def event(data: Json, *, named: bool = True) -> bytes:
+    name = b"event: %s\n" % data["type"].encode() if named else b""
+    return b"%sdata: %s\n\n" % (name, dumps(data))
+
+
+def parsed(events: Iterable[bytes]) -> Iterator[Json]:
+    for data in events:
+        if data.strip() not in (b"[DONE]", b""):
+            yield loads(data)
+
+
+def as_object(call: ToolCall) -> Json | None:
+    """A call's arguments, if they are a JSON object. No text at all is how some models write `{}`."""
+    try:
+        arguments = loads(call.arguments.strip() or "{}")
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def valid_arguments(call: ToolCall) -> str:
+    """Servers parse the arguments of earlier calls, and refuse the request if one is not an object."""
+    return call.arguments if call.arguments.strip() and as_object(call) is not None else "{}"
+
+
+def own_reasoning(message: Message, dialect: str, dropped: set[str]) -> list[Reasoning]:
+    """A provider takes back only the reasoning that it wrote."""
+    own = [reasoning for reasoning in message.reasoning if reasoning.dialect == dialect]
+    if len(own) < len(message.reasoning):
+        dropped.add("reasoning from another dialect")
+    return own
+
+
+def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
+    """The opening system text, and the rest of the conversation with no system message in it.
+
+    Many servers refuse a system message anywhere but first. A later one becomes a user message in its own
+    place, which leaves the earlier prefix as it was, except that it never parts a call from its results.
+    """
+    start = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
+    rest: list[Message] = []
+    held: list[Message] = []
+    for message in messages[start:]:
+        if message.role == "system":
+            held.append(Message(role="user", content=f"<system>\n{message.text}\n</system>"))
+            continue
+        if held and message.role != "tool":
+            rest, held = rest + held, []
+        rest.append(message)
+    return "\n\n".join([message.text for message in messages[:start]]), rest + held
+
+
+def is_text(message: Message) -> bool:
+    return isinstance(message.content, str) or all(isinstance(part, Text) for part in message.content)

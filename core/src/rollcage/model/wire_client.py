@@ -1,0 +1,152 @@
+"""All of a client for the three dialects, except how a request is signed and sent."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from rollcage.errors import ContextOverflow, ProviderError
+from rollcage.model import dialects, failures
+from rollcage.model.dialects.wire import MALFORMED, Incomplete, Json, Reported
+from rollcage.model.quirks import Quirks
+from rollcage.model.sse import EventParser
+from rollcage.records.codec import dumps, loads
+from rollcage.specs.client import Client, Completion, Request
+
+_COUNTING_ROUTES = {"messages": "messages/count_tokens", "responses": "responses/input_tokens"}
+
+
+class WireClient(Client):
+    """A subclass sets `dialect`, `where` and `secrets` in `start`, and implements `post`."""
+
+    class Config(Client.Config):
+        resumable = frozenset({"stream", "connect_timeout", "read_timeout"})
+
+        body: dict[str, Any] = Field(default_factory=dict)
+        stream: bool = False
+        passthrough: bool = True
+        connect_timeout: PositiveFloat = 10
+        read_timeout: PositiveFloat = 600
+
+        @field_validator("body")
+        @classmethod
+        def _adds_only(cls, body: dict[str, Any]) -> dict[str, Any]:
+            for name in body.keys() & {"model", "messages", "input", "stream"}:
+                raise ValueError(f"it cannot set '{name}', or the trace would not show what was sent")
+            return body
+
+    supports = frozenset({"tool_choice", "parallel_tools", "output_format"})
+
+    dialect = "chat"
+    """`chat`, `responses` or `messages`."""
+    where = "the endpoint"
+    """Names it in error messages."""
+
+    def __init__(self, config: Any = None, /, **options: Any) -> None:
+        super().__init__(config, **options)
+        self._quirks = Quirks()
+
+    @abstractmethod
+    async def post(
+        self, route: str, body: Json, headers: dict[str, str]
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        """Send one request to a route such as `chat/completions`, with no retry.
+
+        Return the status, the headers and the whole body, which for a stream is its server-sent events.
+        Raise `ProviderError` if there is no answer.
+        """
+
+    def advice(self, status: int | None) -> str:
+        """What to check after a failure with this status."""
+        return ""
+
+    @property
+    def passes_through(self) -> str | None:  # type: ignore[override]
+        return self.dialect if self.config.passthrough else None
+
+    async def complete(self, request: Request) -> Completion:
+        known = set(self._quirks.found)
+        native = request.native if request.native and request.native.dialect == self.passes_through else None
+        if native and "late system" in known and not native.essential:
+            native = None
+        body = self._body(request, passed_through=native is not None)
+        headers = {"x-session-id": request.session_id, **(native.headers if native else {})}
+        try:
+            reply = await self._fetch(dialects.ROUTES[self.dialect], body, headers)
+            completion, whole = self._decode(*reply)
+        except ProviderError as error:
+            if isinstance(error, ContextOverflow) or not (
+                self._quirks.learn(error, request, body, native is not None) - known
+            ):
+                advice = self.advice(error.status)
+                error.args = (self._scrub(str(error)) + (f" ({advice})" if advice else ""),)
+                raise
+            return await self.complete(request)
+        completion.native = whole if native else None
+        return completion
+
+    async def count_tokens(self, request: Request) -> int | None:
+        native = request.native
+        if not native or native.dialect != self.passes_through:
+            return None
+        try:
+            body = native.body | {"model": request.model}
+            data, _ = await self._fetch(_COUNTING_ROUTES[self.dialect], body, native.headers)
+            return int(loads(data)["input_tokens"])
+        except (ProviderError, *MALFORMED):
+            return None
+
+    def _body(self, request: Request, *, passed_through: bool) -> Json:
+        caller, native = dialects.caller(self.dialect), request.native
+        if native and passed_through:
+            body = dict(native.body)
+            sampling = {name: v for name, v in request.sampling.items() if native.sampling.get(name) != v}
+        else:
+            body, sampling = caller.encode_request(request), self._quirks.sampling(request)
+        body["model"] = request.model
+        caller.set_sampling(body, sampling, request.dropped)
+        # A harness that streams expects calls long enough for an idle connection to be cut.
+        if self.config.stream or (native and native.body.get("stream")):
+            body["stream"] = True
+            if self.dialect == "chat":
+                body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
+        body |= self.config.body
+        self._quirks.adjust(body)
+        return body
+
+    async def _fetch(self, route: str, body: Json, headers: dict[str, str]) -> tuple[bytes, bool]:
+        """The body of a reply whose status is good, and whether it is a stream."""
+        status, answered, data = await self.post(route, body, headers)
+        if status >= 300:
+            text = answered.get("location") or self._text(data)
+            raise failures.from_status(status, text, answered, self.where)
+        return data, "text/event-stream" in answered.get("content-type", "")
+
+    def _decode(self, data: bytes, is_stream: bool) -> tuple[Completion, Json]:
+        caller = dialects.caller(self.dialect)
+        try:
+            if is_stream:
+                parser = EventParser()
+                body = caller.assemble(parser.feed(data) + parser.end())
+            else:
+                body = loads(data)
+            return caller.decode_reply(body), body
+        except Reported as error:
+            text = self._text(dumps({"error": error.body.get("error") or error.body}))
+            message = f"{self.where} reported an error: {failures.excerpt(text)}"
+            raise failures.as_overflow(text, message) or ProviderError(message) from None
+        except MALFORMED as error:
+            reason = error if isinstance(error, Incomplete) else f"it is not in the {self.dialect} dialect"
+            start = " ".join(self._text(data)[:300].split())
+            raise ProviderError(f"bad reply from {self.where}: {reason}. It starts: {start!r}") from None
+
+    def _text(self, data: bytes) -> str:
+        # Scrubbed before it is cut, which could leave half a key.
+        return self._scrub(data[:20_000].decode(errors="replace"))
+
+    def _scrub(self, text: str) -> str:
+        for secret in self.secrets:
+            if len(secret) >= 4:
+                text = text.replace(secret, "<secret>")
+        return text

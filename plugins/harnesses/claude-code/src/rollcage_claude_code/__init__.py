@@ -1,0 +1,122 @@
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+import rollcage as rc
+from rollcage_claude_code.messages import complaint, user_line
+
+__all__ = ["ClaudeCode"]
+
+VERSION = "2.1.358"
+_SDK_WITH = {VERSION: "0.2.205"}
+"""The release of claude-agent-sdk that holds a version, for machines without npm."""
+
+_NEVER = str(2**31 - 1)  # milliseconds; the limits are Rollcage's to apply
+_ENV = {
+    "IS_SANDBOX": "1",  # or it refuses to run as root
+    "DISABLE_AUTOUPDATER": "1",
+    "ENABLE_TOOL_SEARCH": "false",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+    "CLAUDE_CODE_MAX_RETRIES": "0",
+    "MCP_CONNECTION_NONBLOCKING": "false",
+    "MCP_CONNECT_TIMEOUT_MS": "120000",
+    "MCP_TIMEOUT": "120000",
+    "MCP_TOOL_TIMEOUT": _NEVER,
+    "API_TIMEOUT_MS": _NEVER,
+    "CLAUDE_STREAM_IDLE_TIMEOUT_MS": _NEVER,
+}
+
+
+class ClaudeCode(rc.Harness):
+    """Anthropic's Claude Code, run in the box."""
+
+    class Config(rc.Harness.Config):
+        version: str = Field(VERSION, pattern=r"^\d+\.\d+\.\d+[\w.-]*$")
+        binary: Path | None = None
+        """An executable on the host, to use instead of fetching one."""
+        system_prompt: str | None = None
+        """Follows Claude Code's own, and goes before the task's."""
+        base_prompt: str | None = None
+        """Replaces Claude Code's own."""
+        tools: list[str] | None = None
+        """The only built-in tools to offer."""
+        disabled_tools: list[str] = Field(default_factory=lambda: ["WebSearch"])
+        context_window: PositiveInt | None = None
+        args: list[str] = Field(default_factory=list)
+        env: dict[str, str] = Field(default_factory=dict)
+
+    config: Config
+    box = "required"
+
+    async def start(self, run: rc.RunContext) -> None:
+        config = self.config
+        self._program = program(config.version, run.notice).using(config.binary)
+
+    async def setup(self, rollout: rc.Rollout) -> None:
+        assert rollout.box
+        rollout.scratch["claude"] = await self._program.install(rollout.box)
+
+    async def run(self, rollout: rc.Rollout) -> None:
+        box, config = rollout.box, self.config
+        assert box
+        gateway = await rollout.connect(is_side=lambda headers: "x-claude-code-agent-id" in headers)
+        home = f"{box.tmpdir}/claude-{rollout.trace.id}"
+        argv = [rollout.scratch["claude"], *await self._options(rollout, box, gateway, home), *config.args]
+        env = _ENV | {"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_API_KEY": gateway.token}
+        env |= {"CLAUDE_CONFIG_DIR": home, "CLAUDE_CODE_TMPDIR": box.tmpdir}
+        if window := config.context_window:
+            env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(window)
+            env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(min(window // 4, 32_000))
+        again: list[str] = []
+        async for prompt in rollout.prompts():
+            result = await box.run([*argv, *again], stdin=user_line(prompt), env=env | config.env)
+            if problem := complaint(result):
+                raise rc.RollcageError(f"Claude Code failed with status {result.exit_code}: {problem}")
+            again = ["--continue"]
+
+    async def _options(
+        self, rollout: rc.Rollout, box: rc.Box, gateway: rc.Connection, home: str
+    ) -> list[str]:
+        config = self.config
+        options = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+        options += ["--dangerously-skip-permissions", "--disable-slash-commands", "--setting-sources", ""]
+        options += ["--strict-mcp-config", f"--model={rollout.model.name.removeprefix('anthropic/')}"]
+        if config.tools is not None:
+            options += ["--tools", ",".join(config.tools)]
+        if config.disabled_tools:
+            options.append(f"--disallowedTools={','.join(config.disabled_tools)}")
+        server: dict[str, Any] = {"type": "http", "url": gateway.mcp_url}
+        server["headers"] = {"Authorization": f"Bearer {gateway.token}"}
+        # An argument holds only 128 KB, and other users of the machine can read it.
+        files = {
+            "system-prompt-file": config.base_prompt,
+            "append-system-prompt-file": "\n\n".join(
+                filter(None, [config.system_prompt, rollout.system_prompt])
+            ),
+            "mcp-config": gateway.mcp_url and json.dumps({"mcpServers": {"task": server}}),
+        }
+        for flag, text in files.items():
+            if text:
+                await box.write(f"{home}/{flag}", text)
+                options.append(f"--{flag}={home}/{flag}")
+        return options
+
+
+def program(version: str = VERSION, notice: Any = print) -> rc.Program:
+    def packages(platform: str) -> list[rc.Package]:
+        found = [rc.Package("npm", f"@anthropic-ai/claude-code-{platform}@{version}", "package")]
+        if sdk := _SDK_WITH.get(version):
+            found.append(rc.Package("pip", f"claude-agent-sdk=={sdk}", "claude_agent_sdk/_bundled"))
+        return found
+
+    return rc.Program("claude-code", version, "claude", packages, notice)
+
+
+@rc.hookimpl
+def rollcage_harness() -> type[rc.Harness]:
+    return ClaudeCode

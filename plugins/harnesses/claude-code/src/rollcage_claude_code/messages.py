@@ -1,0 +1,33 @@
+"""The lines of JSON that go into Claude Code and come out of it."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import rollcage as rc
+
+
+def user_line(message: rc.Message) -> str:
+    content = [_block(part) for part in message.parts]
+    return json.dumps({"type": "user", "message": {"role": "user", "content": content}}) + "\n"
+
+
+def _block(part: rc.Text | rc.Image) -> dict[str, Any]:
+    if isinstance(part, rc.Text):
+        return {"type": "text", "text": part.text}
+    kind, inline, data = part.url.removeprefix("data:").partition(";base64,")
+    source = (
+        {"type": "base64", "media_type": kind, "data": data} if inline else {"type": "url", "url": part.url}
+    )
+    return {"type": "image", "source": source}
+
+
+def complaint(result: rc.RunResult) -> str:
+    """What went wrong, if anything. A failed run can exit with 0, and call its result a success."""
+    stated = ""
+    with suppress(ValueError, AttributeError):
+        if (last := json.loads(result.stdout.rstrip().rpartition("\n")[2])).get("is_error"):
+            stated = str(last.get("result") or last.get("errors") or last.get("subtype"))
+    if not (stated or result.exit_code):
+        return ""
+    return f"{(stated or result.stdout)[-1500:]}\n{result.stderr[-1500:]}".strip() or "no output"
