@@ -101,6 +101,11 @@ class Box(ABC):
         """Return the `host:port` at which the box reaches a port on the host's loopback."""
         raise BoxError("this box cannot reach a port of the host", retryable=False)
 
+    async def dial(self, host: str, port: int) -> Process:
+        """Open a TCP connection from inside the box. If that fails, the process exits with a complaint."""
+        script = 'exec 3<>"/dev/tcp/$0/$1" || exit; cat <&0 >&3 & cat <&3; kill $! 2>/dev/null; true'
+        return await self.spawn(["bash", "-c", script, host, str(port)], stdin=True)
+
     async def share(self, path: Path) -> str:
         """Show the box a host file or folder that it will only read, and return its path there.
 
