@@ -13,6 +13,14 @@ nox.options.sessions = ["lint", "types", "tests"]
 ROOT = Path(__file__).parent
 
 
+def install_apart(session: nox.Session, name: str, *packages: str, python: str = sys.executable) -> None:
+    """Give a program that the tests run an environment of its own."""
+    session.run("uv", "venv", "--quiet", "--allow-existing", "--python", python, f".nox/{name}")
+    session.run(
+        "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", f".nox/{name}", *packages
+    )
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, and the rules on what may import what."""
@@ -48,6 +56,7 @@ def isolated(session: nox.Session) -> None:
     session.run("uv", "venv", "--quiet", "--clear", "--seed", "--python", sys.executable, ".nox/clean")
     wheels = ["--find-links", ".nox/dist", "-c", "constraints.txt", "rollcage", "rollcage-claude-code"]
     session.run(".nox/clean/bin/pip", "install", "--quiet", *wheels)
+    install_apart(session, "mini", "mini-swe-agent==2.4.6")
     session.run(
         "sh", "tests/support/isolate.sh", "pytest", "-q", "-m", "isolated", *(session.posargs or ["-n", "2"])
     )

@@ -54,6 +54,17 @@ def rollouts(side: str, model: str, count: int, concurrency: int, *, shell: bool
     return cost
 
 
+def proxied(model: str, count: int, calls: int, route: str, *, stream: bool) -> Cost:
+    """`count` rollouts at once, each of which makes `calls` calls through the gateway."""
+    options = {"driver": f"http://127.0.0.1:{PORT}/drive", "route": route, "calls": calls, "stream": stream}
+    flags = [f"--set=harness.{name}={json.dumps(value)}" for name, value in options.items()]
+    flags += ["--harness", str(HERE / "sides/through_gateway.py"), f"--set=limits.turns={calls}"]
+    cost = measure([*command("Rollcage", model, count, count, False), *flags])
+    if (answers := take_count()) != count * calls:
+        sys.exit(f"the gateway carried {answers} of {count * calls} calls")
+    return cost
+
+
 def take_count() -> int:
     with urllib.request.urlopen(f"http://127.0.0.1:{PORT}/count") as response:
         return int(json.load(response))

@@ -2,6 +2,8 @@
 
 turns-N   calls `bash` N times and then answers, provided that each result was right
 hold-N    answers nobody until N requests are waiting
+
+POST /drive makes it an agent too, which calls a gateway from outside the process that is measured.
 """
 
 import asyncio
@@ -9,13 +11,14 @@ import json
 import sys
 from typing import Any
 
-from aiohttp import web
+from aiohttp import ClientSession, TCPConnector, web
 
 
 class Mock:
     def __init__(self) -> None:
         self.answers = 0
         self.waiting = 0
+        self.http: ClientSession | None = None
         self.release = asyncio.Event()
 
     async def complete(self, request: web.Request) -> web.Response:
@@ -35,16 +38,26 @@ class Mock:
             message = {"role": "assistant", "content": None, "tool_calls": [call]}
         self.answers += "tool_calls" not in message
         finish = "tool_calls" if "tool_calls" in message else "stop"
-        return web.json_response(
-            {
-                "id": "reply",
-                "object": "chat.completion",
-                "created": 0,
-                "model": body["model"],
-                "choices": [{"index": 0, "message": message, "finish_reason": finish}],
-                "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12},
-            }
-        )
+        reply = {"id": "reply", "object": "chat.completion", "created": 0, "model": body["model"]}
+        reply["usage"] = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}
+        choice = {"index": 0, "delta" if body.get("stream") else "message": message, "finish_reason": finish}
+        text = json.dumps(reply | {"choices": [choice]})
+        if body.get("stream"):
+            return web.Response(text=f"data: {text}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
+        return web.Response(text=text, content_type="application/json")
+
+    async def drive(self, request: web.Request) -> web.Response:
+        order = await request.json()
+        self.http = self.http or ClientSession(connector=TCPConnector(limit=0))
+        for number in range(order["calls"]):
+            messages = [{"role": "user", "content": f"{number} ".ljust(2000, "x")}]
+            body = {"model": "any", "messages": messages, "max_tokens": 16, "stream": order["stream"]}
+            async with self.http.post(
+                order["url"], json=body, headers={"x-api-key": order["token"]}
+            ) as reply:
+                if '"42"' not in await reply.text():
+                    raise web.HTTPBadGateway(text=await reply.text())
+        return web.Response()
 
     async def take_count(self, request: web.Request) -> web.Response:
         answers, self.answers = self.answers, 0
@@ -62,5 +75,6 @@ class Mock:
 if __name__ == "__main__":
     mock, app = Mock(), web.Application()
     app.router.add_post("/v1/chat/completions", mock.complete)
+    app.router.add_post("/drive", mock.drive)
     app.router.add_get("/count", mock.take_count)
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=16384, access_log=None, print=None)

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from statistics import median
 
-from measure import HERE, PEERS, PORT, measure, program, rollouts, take_count
+from measure import HERE, PEERS, PORT, measure, program, proxied, rollouts, take_count
 
 ROOT = HERE.parent
 OURS = [ROOT / "core", ROOT / "plugins/harnesses/default", ROOT / "plugins/runtimes/subprocess"]
@@ -47,6 +47,17 @@ def peak_memory(side: str, count: int) -> float | None:
     return rollouts(side, "turns-0", count, CONCURRENCY).memory / 1e6 if side == "Rollcage" else None
 
 
+def cpu_per_proxied_call(side: str, route: str, stream: bool) -> float | None:
+    if side != "Rollcage":
+        return None
+    few, many = (proxied("turns-0", CONCURRENCY, calls, route, stream=stream) for calls in (1, 201))
+    return (many.cpu - few.cpu) / (200 * CONCURRENCY) * 1000
+
+
+def streams_at_once(side: str) -> float | None:
+    return proxied("hold-1000", 1000, 1, "messages", stream=True).memory / 1e6 if side == "Rollcage" else None
+
+
 def help_time(side: str) -> float | None:
     return measure([program(side), "--help"]).wall if side in ("Rollcage", "Inspect") else None
 
@@ -54,6 +65,17 @@ def help_time(side: str) -> float | None:
 ROWS: dict[str, tuple[str, str, Callable[[str], float | None]]] = {
     "one-turn": ("One turn, CPU per rollout", "ms", lambda side: cpu_per_rollout(side, 0, 10_000, 500)),
     "shell": ("Ten shell turns, CPU per rollout", "ms", lambda side: cpu_per_rollout(side, 10, 400, 128)),
+    "proxied": (
+        "A 2 KB call through the gateway, CPU",
+        "ms",
+        lambda side: cpu_per_proxied_call(side, "chat/completions", False),
+    ),
+    "translated": (
+        "The same, streamed and translated",
+        "ms",
+        lambda side: cpu_per_proxied_call(side, "messages", True),
+    ),
+    "streams": ("Peak memory, 1,000 streams at once", "MB", streams_at_once),
     "in-flight": ("Memory per rollout in flight", "KB", memory_in_flight),
     "10k": ("Peak memory, 10,000 episodes", "MB", lambda side: peak_memory(side, 10_000)),
     "100k": ("Peak memory, 100,000 episodes", "MB", lambda side: peak_memory(side, 100_000)),

@@ -53,7 +53,7 @@ def test_it_solves_a_task_with_a_shell_and_a_tool_in_one_branch(server, cli, dia
     assert "First the file." in json.dumps(server.seen[-1].body)
 
 
-@pytest.mark.parametrize("model", ["gpt-5.5", "gpt-6.3-astra"])
+@pytest.mark.parametrize("model", ["gpt-5.5", "gpt-6-astra"])
 def test_codexs_free_form_tools_work_on_a_chat_server(server, model):
     def decide(view):
         patch = "*** Begin Patch\n*** Add File: made.txt\n+hello\n*** End Patch\n"
@@ -137,7 +137,7 @@ def test_compaction_starts_a_branch_that_becomes_the_main_one(server, cli):
         view = read(seen)
         if "THE SUMMARY" in view.text:
             return "42"
-        if len(view.results) >= 3:
+        if view.results and seen.body["messages"][-1]["role"] == "user":
             return "<summary>THE SUMMARY</summary>"
         body = speaking(lambda view: Turn("", [shell(view, "echo step")]))(
             replace(seen, body=seen.body | {"stream": False})
@@ -148,7 +148,8 @@ def test_compaction_starts_a_branch_that_becomes_the_main_one(server, cli):
     server.answer = answer
     result = run(cli, server, options={"context_window": 100_000})
     (trace,) = result.traces
-    assert (result.reward, trace.stop, len(trace.branches)) == (1, "done", 2)
+    assert (result.reward, trace.stop, len(trace.branches)) == (1, "done", 2 if cli == "codex" else 3)
+    assert [call.side for call in trace.calls] == [False, False, False, True, False]
     assert any("THE SUMMARY" in message.text for message in trace.messages if message.role == "user")
 
 

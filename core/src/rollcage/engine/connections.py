@@ -1,13 +1,17 @@
 """Who may use the gateway, and for how long. It starts with the first rollout that needs it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from rollcage.records.messages import Message
 
 if TYPE_CHECKING:
     from rollcage.engine.rollout import Rollout
     from rollcage.gateway.link import Link
     from rollcage.gateway.server import Gateway
+
+IsSide = Callable[[Mapping[str, str], Sequence[Message]], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +29,7 @@ class Connections:
         self._gateway: Gateway | None = None
         self._open: dict[str, dict[str, Link]] = {}
 
-    async def open(
-        self, rollout: "Rollout", is_side: Callable[[Mapping[str, str]], bool] | None
-    ) -> Connection:
+    async def open(self, rollout: "Rollout", is_side: IsSide | None) -> Connection:
         from rollcage.gateway.link import Link
         from rollcage.gateway.server import Gateway
 

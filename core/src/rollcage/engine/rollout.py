@@ -1,9 +1,9 @@
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from rollcage.config.settings import Limits
-from rollcage.engine.connections import Connection, Connections
+from rollcage.engine.connections import Connection, Connections, IsSide
 from rollcage.engine.tools import Toolbox
 from rollcage.errors import HarnessError
 from rollcage.model.session import ModelSession
@@ -32,11 +32,11 @@ class Rollout:
     """For what the harness's `setup` hands to its `run`. It is not stored."""
     _connections: Connections
 
-    async def connect(self, *, is_side: Callable[[Mapping[str, str]], bool] | None = None) -> Connection:
+    async def connect(self, *, is_side: IsSide | None = None) -> Connection:
         """The way to the model and the tools for a program in the box. It closes when the harness ends.
 
-        `is_side` gets a request's headers, in lower case, and says whether it is outside the main
-        conversation, as a subagent's is.
+        `is_side` gets a request's headers, in lower case, and its messages. It says whether the reply is not
+        the agent's own, as with a subagent's or a summary for compaction.
         """
         return await self._connections.open(self, is_side)
 

@@ -1,7 +1,7 @@
 """One rollout as the gateway sees it: a request's bytes go in, and an answer comes out."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -17,13 +17,14 @@ from rollcage.records.messages import Image, Message, ToolCall
 from rollcage.specs.client import Request
 
 if TYPE_CHECKING:
+    from rollcage.engine.connections import IsSide
     from rollcage.engine.rollout import Rollout
 
 _IMAGE_TOKENS = 1500
 
 
 class Link:
-    def __init__(self, rollout: "Rollout", is_side: Callable[[Mapping[str, str]], bool] | None) -> None:
+    def __init__(self, rollout: "Rollout", is_side: "IsSide | None") -> None:
         self.rollout, self.session = rollout, rollout.model
         self._is_side = is_side
         self._resends = Resends()
@@ -56,7 +57,8 @@ class Link:
         except Refused as error:
             return self.refuse(dialect, 400, str(error))
         self.refusal = ""
-        task = asyncio.create_task(self._complete(incoming, bool(self._is_side and self._is_side(headers))))
+        side = bool(self._is_side and self._is_side(headers, incoming.request.messages))
+        task = asyncio.create_task(self._complete(incoming, side))
         exchange = Exchange(key, task, bool(incoming.body.get("stream")))
         self._resends.add(exchange)
         return exchange

@@ -63,6 +63,8 @@ class ModelSession:
     async def send(self, request: Request, *, side: bool = False) -> Completion:
         """`side` marks a call, such as a subagent's, whose reply is not the agent's own."""
         trace, model = self._trace, self._model
+        if self.is_over:  # A harness may rewrite its history and try again, which no model will see.
+            self._check_limits()
         prompt = self._tree.place(request.messages, echoed=request.native is not None)
         if request.native:
             # The model gets back its own words and reasoning, whatever the harness made of them.

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, PositiveInt
 
 import rollcage as rc
-from rollcage_claude_code.messages import complaint, user_line
+from rollcage_claude_code.messages import complaint, is_side, user_line
 
 __all__ = ["ClaudeCode"]
 
@@ -64,7 +64,7 @@ class ClaudeCode(rc.Harness):
     async def run(self, rollout: rc.Rollout) -> None:
         box, config = rollout.box, self.config
         assert box
-        gateway = await rollout.connect(is_side=lambda headers: "x-claude-code-agent-id" in headers)
+        gateway = await rollout.connect(is_side=is_side)
         home = f"{box.tmpdir}/claude-{rollout.trace.id}"
         argv = [rollout.scratch["claude"], *await self._options(rollout, box, gateway, home), *config.args]
         env = _ENV | {"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_API_KEY": gateway.token}

@@ -1,6 +1,7 @@
-"""The lines of JSON that go into Claude Code and come out of it."""
+"""What goes into Claude Code, and what comes out of it."""
 
 import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,13 @@ def _block(part: rc.Text | rc.Image) -> dict[str, Any]:
         {"type": "base64", "media_type": kind, "data": data} if inline else {"type": "url", "url": part.url}
     )
     return {"type": "image", "source": source}
+
+
+def is_side(headers: Mapping[str, str], messages: Sequence[rc.Message]) -> bool:
+    """A subagent's request has a header. One for a summary, to compact with, has only its wording."""
+    last = messages[-1]
+    asks_for_summary = last.role == "user" and "TEXT ONLY" in last.text and "<summary>" in last.text
+    return asks_for_summary or "x-claude-code-agent-id" in headers
 
 
 def complaint(result: rc.RunResult) -> str:

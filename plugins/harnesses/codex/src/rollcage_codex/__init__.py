@@ -75,7 +75,7 @@ class Codex(rc.Harness):
             again = ["resume", "--last"]
 
 
-def _is_side(headers: Mapping[str, str]) -> bool:
+def _is_side(headers: Mapping[str, str], messages: object) -> bool:
     return "x-openai-subagent" in headers or '"compaction"' in headers.get("x-codex-turn-metadata", "")
 
 
