@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rollcage.specs.harness import Harness
     from rollcage.specs.hooks import hookimpl
     from rollcage.specs.marks import group_reward, metric, reward, tool
+    from rollcage.specs.mcp_server import McpServer
     from rollcage.specs.plugin import RunContext
     from rollcage.specs.runtime import Runtime
     from rollcage.specs.taskset import Taskset
@@ -46,6 +47,7 @@ _MODULES = {
     "specs.harness": "Harness",
     "specs.hooks": "hookimpl",
     "specs.marks": "group_reward metric reward tool",
+    "specs.mcp_server": "McpServer",
     "specs.plugin": "RunContext",
     "specs.runtime": "Runtime",
     "specs.taskset": "Taskset",
@@ -63,6 +65,7 @@ __all__ = [
     "Episode",
     "Harness",
     "Image",
+    "McpServer",
     "Message",
     "Network",
     "Package",

@@ -9,10 +9,12 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from rollcage.config.draft import DEFAULT_IDS, OBJECT_ID, Draft, Key, id_of
+from rollcage.config.mcp_paths import anchored
 from rollcage.config.settings import Settings
 from rollcage.errors import UsageError, suggest
 from rollcage.plugins import KINDS, Registry, blame, split_file_id
 from rollcage.records.codec import plain
+from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Options
 
 M = TypeVar("M", bound=BaseModel)
@@ -58,6 +60,8 @@ def resolve(draft: Draft, registry: Registry, kinds: Iterable[str] = KINDS) -> R
     """The tables of kinds that are not in `kinds` are ignored, and their plugins need not be installed."""
     rest = {key: value for key, value in draft.values.items() if key not in KINDS}
     settings = _validate(Settings, rest, (), draft)
+    servers = {name: anchored(name, server, draft) for name, server in settings.mcp.items()}
+    settings = settings.model_copy(update={"mcp": servers})
     plugins = {kind: choice for kind in kinds if (choice := _choose(kind, draft, registry))}
     if (client := plugins.get("client")) and not settings.model:
         settings = settings.model_copy(update={"model": (client.instance or client.cls).default_model})
@@ -156,6 +160,10 @@ def _locate(location: tuple[int | str, ...], values: dict[str, Any]) -> tuple[Ke
 
 
 def _nearest_key(model: type[BaseModel], prefix: Key, path: Key) -> str:
+    if model is Settings and path[0] == "mcp":
+        if path[-1] == "type":  # as the `mcpServers` files of other programs call it
+            return " Did you mean 'transport'?"
+        model, path = McpServer, path[2:]
     for name in path[:-1]:
         nested = model.model_fields[name].annotation if name in model.model_fields else None
         if not (isinstance(nested, type) and issubclass(nested, BaseModel)):

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Options
 
 
@@ -53,3 +54,4 @@ class Settings(Options):
     pass_threshold: float = 1.0
     sampling: Sampling = Field(default_factory=Sampling)
     limits: Limits = Field(default_factory=Limits)
+    mcp: dict[str, McpServer] = Field(default_factory=dict)

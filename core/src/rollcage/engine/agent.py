@@ -3,10 +3,10 @@
 import asyncio
 import copy
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollcage.config.settings import Settings
 from rollcage.engine.behaviour import Behaviour, harness_tools
@@ -26,6 +26,8 @@ from rollcage.errors import (
     TaskError,
     describe,
 )
+from rollcage.mcp.servers import all_ready
+from rollcage.mcp.tools import by_name
 from rollcage.model.endpoint import Endpoint
 from rollcage.model.session import Model, ModelSession
 from rollcage.records.codec import plain
@@ -34,7 +36,11 @@ from rollcage.records.trace import Stop, Trace
 from rollcage.specs.client import Client
 from rollcage.specs.deadline import Deadline, Expired
 from rollcage.specs.harness import Harness
+from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.runtime import Runtime
+
+if TYPE_CHECKING:
+    from rollcage.mcp.session import Session
 
 
 class Agent:
@@ -60,6 +66,7 @@ class Agent:
         self._connections = Connections()
         self._always_boxed = self.harness.box != "unused" or behaviour.wants_box
         self._tools = harness_tools(self.harness, has_box=runtime is not None) | behaviour.tools
+        self._tool_owners = behaviour.tool_owners(self.harness, has_box=runtime is not None)
 
     async def aclose(self) -> None:
         self.code.close()
@@ -73,8 +80,11 @@ class Agent:
         phase = _Phases(trace, self.phases)
         offered: dict[str, Any] = {"task": task, "trace": trace, "box": None, "state": trace.state}
         opening = None
+        sessions: list[Session] = []
         try:
-            if self._boxes and (self._always_boxed or task.box):
+            servers = self.behaviour.servers.of(task)
+            has_boxed_server = bool(servers) and any(server.where == "box" for server in servers.values())
+            if self._boxes and (self._always_boxed or task.box or has_boxed_server):
                 phase.enter("box")
                 opening = self._boxes.open(task.box or BoxSpec())
                 offered["box"] = await asyncio.shield(opening)
@@ -94,11 +104,13 @@ class Agent:
                 _connections=self._connections,
             )
             try:
-                await self._set_up(rollout, offered)
+                await self._set_up(rollout, offered, servers, sessions)
                 phase.enter("agent")
                 trace.stop = await self._work(rollout, clock)
             finally:
                 self._connections.revoke(rollout)
+            for session in sessions:
+                await session.check()
             phase.enter("scoring")
             await self.scorer.score(trace, offered)
             if rollout.box and rollout.box.failure:
@@ -108,7 +120,13 @@ class Agent:
         finally:
             offered.clear()  # It is part of a cycle, which would keep the trace until a full collection.
             phase.enter("")
-            closing = self._boxes.close(opening) if self._boxes and opening else None
+            closing: asyncio.Future[Any] | None = (
+                self._boxes.close(opening) if self._boxes and opening else None
+            )
+            if own := [session for session in sessions if not session.server.shared]:
+                for session in own:
+                    session.close()
+                closing = asyncio.gather(*(session.life for session in own), *([closing] if closing else []))
         if closing:
             phase.enter("close")
             try:
@@ -121,14 +139,31 @@ class Agent:
             trace.state = plain(trace.state)
         return trace
 
-    async def _set_up(self, rollout: Rollout, offered: dict[str, Any]) -> None:
+    async def _set_up(
+        self,
+        rollout: Rollout,
+        offered: dict[str, Any],
+        servers: Mapping[str, McpServer],
+        sessions: list["Session"],
+    ) -> None:
+        """Each server that is opened is added to `sessions`, for the caller to close."""
         if setup := self.behaviour.setup:
             await self._step(TaskError, "setup()", self.code.call(setup, offered, self.limits.setup_seconds))
         if type(self.harness).setup is not Harness.setup:
             await self._step(HarnessError, "the harness's setup", self.harness.setup(rollout))
+        if servers:
+            await self._step(TaskError, "starting the MCP servers", self._serve(rollout, servers, sessions))
         if rollout.box and rollout.task.box and (network := rollout.task.box.network):
             await self._step(BoxError, "applying the network policy", rollout.box.set_network(network))
             rollout.box.network = network
+
+    async def _serve(
+        self, rollout: Rollout, servers: Mapping[str, McpServer], sessions: list["Session"]
+    ) -> None:
+        for name, server in servers.items():
+            sessions.append(self.behaviour.servers.open(name, server, rollout.box))
+        await all_ready(sessions)
+        rollout.tools.add(by_name(sessions, self._tool_owners))
 
     async def _step(self, blame: type[RolloutError], name: str, work: Awaitable[object]) -> None:
         seconds = self.limits.setup_seconds

@@ -1,12 +1,15 @@
 """A taskset's functions, found and checked once, before any spending."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from rollcage.engine.tools import Tool
 from rollcage.engine.usercode import UserFunction
 from rollcage.errors import UsageError
+from rollcage.mcp.servers import Servers
 from rollcage.specs.harness import Harness
 from rollcage.specs.marks import Mark, Role, marked
+from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.taskset import Taskset
 
 ROLLOUT_NAMES = ("task", "trace", "box", "state")
@@ -14,7 +17,8 @@ GROUP_NAMES = ("task", "traces", "episodes")
 
 
 class Behaviour:
-    def __init__(self, taskset: Taskset) -> None:
+    def __init__(self, taskset: Taskset, servers: Mapping[str, McpServer]) -> None:
+        self.servers = Servers(taskset, servers)
         functions = [
             UserFunction(name, mark, function, GROUP_NAMES if mark.role == "group_reward" else ROLLOUT_NAMES)
             for name, mark, function in marked(taskset)
@@ -34,6 +38,11 @@ class Behaviour:
         self.box_user = next((f for f in in_rollouts if f.needs_box), None)
         """A function that cannot work without a box."""
         self.wants_box = any("box" in f.wants for f in in_rollouts)
+
+    def tool_owners(self, harness: Harness | None, *, has_box: bool) -> dict[str, str]:
+        """The names that an outside server's tools cannot have, and whose they are."""
+        own = harness_tools(harness, has_box=has_box) if harness else {}
+        return dict.fromkeys(own, "the harness") | dict.fromkeys(self.tools, "the taskset")
 
 
 def harness_tools(harness: Harness, *, has_box: bool) -> dict[str, Tool]:

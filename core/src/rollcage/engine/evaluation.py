@@ -117,6 +117,7 @@ class Evaluation:
         writer = self._writer = self._writer or Writer.create(self.path)
         config, before = self.config.dump(), dict(writer.manifest)
         secrets = {*conceal(config), *self._plan.plugins["client"].secrets} - {config["model"]}
+        secrets |= self._plan.behaviour.servers.secrets
         earlier = before.pop("earlier", [])
         manifest = {
             "version": FORMAT_VERSION,

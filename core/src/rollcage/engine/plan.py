@@ -27,12 +27,13 @@ class Plan:
         self.plugins = {kind: choice.build() for kind, choice in config.plugins.items()}
         self.taskset: Taskset = self.plugins["taskset"]
         self.runtime: Runtime | None = self.plugins.get("runtime")
-        self.behaviour = Behaviour(self.taskset)
+        self.behaviour = Behaviour(self.taskset, config.settings.mcp)
         self._check_plugins(self.plugins.get("harness"))
         self.tasks = Spool()
         try:
             for task in select(self.taskset, config.settings.num_tasks):
                 self._check_task(task)
+                self._check_servers(task)
                 self.tasks.add(task)
                 if self.tasks.count == 100_000:
                     notice("Over 100,000 tasks so far, and still loading. -n takes only the first ones.")
@@ -57,6 +58,10 @@ class Plan:
                     raise
                 except Exception as error:
                     raise UsageError(f"The {self._name(kind)} did not start: {blame(error)}") from error
+            servers, harness = self.behaviour.servers, self.plugins.get("harness")
+            stack.push_async_callback(servers.close)
+            if servers.most:
+                await servers.start(self.behaviour.tool_owners(harness, has_box=self.runtime is not None))
             yield
 
     def no_runtime(self, who: str) -> UsageError:
@@ -95,10 +100,19 @@ class Plan:
             problem = f"The {self._name('runtime')} refuses the task {task.key!r}: {error}."
             raise UsageError(f"{problem} {self.registry.advice('runtime')}") from None
 
+    def _check_servers(self, task: Task) -> None:
+        for name, server in self.behaviour.servers.plan(task).items():
+            if (harness := self.plugins.get("harness")) and not harness.supports_tools:
+                raise UsageError(
+                    f"The MCP server '{name}' has tools, and the {self._name('harness')} cannot offer them."
+                )
+            if server.where == "box" and not self.runtime:
+                raise self.no_runtime(f"The MCP server '{name}'")
+
     def _fit_descriptors(self) -> int:
         """Raise the limit on open files as far as the run needs, or lower the concurrency to fit it."""
         wanted = self.config.settings.concurrency
-        each = 8 if self.runtime else 1
+        each = (8 if self.runtime else 1) + 6 * self.behaviour.servers.most
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Twice the need leaves room for the taskset's own files and connections.
         for limit in (4 * _SPARE_DESCRIPTORS + 2 * each * wanted, hard, 10_240):

@@ -7,15 +7,17 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pydantic_core
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from rollcage.engine.usercode import UserCode, UserFunction
 from rollcage.errors import RollcageError, RolloutError, UsageError, describe, suggest
+from rollcage.mcp.tools import McpTool
 from rollcage.records.codec import dumps, loads
 from rollcage.records.messages import Image, Message, Text, ToolCall, ToolSpec
 from rollcage.specs.capping import cap_text
-from rollcage.specs.deadline import Expired
+from rollcage.specs.deadline import Deadline, Expired
 
 
 class BadCall(Exception):
@@ -29,7 +31,7 @@ class _Untitled(GenerateJsonSchema):
 
 class Tool:
     def __init__(self, user: UserFunction) -> None:
-        self.user = user
+        self.user, self.timeout = user, user.mark.timeout
         # Calls that share a rollout's state must take effect in the order that the model wrote.
         self.parallel = user.mark.parallel and "state" not in user.wants
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", user.name):
@@ -59,13 +61,7 @@ class Tool:
 
     def parse(self, text: str) -> dict[str, Any]:
         try:
-            given = loads(text) if text.strip() else {}
-        except ValueError as error:
-            raise BadCall(f"the arguments are not valid JSON ({error}): {text[:200]}") from None
-        if not isinstance(given, dict):
-            raise BadCall(f"the arguments must be a JSON object, not {text[:200]}")
-        try:
-            values = vars(self._arguments.model_validate(given)).values()
+            values = vars(self._arguments.model_validate(_arguments(text))).values()
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise BadCall(f"bad arguments: {'; '.join(problems)}") from None
@@ -79,7 +75,7 @@ class Toolbox:
 
     def __init__(
         self,
-        tools: Mapping[str, Tool],
+        tools: Mapping[str, Tool | McpTool],
         code: UserCode,
         offered: Mapping[str, Any],
         seconds: float,
@@ -93,6 +89,9 @@ class Toolbox:
     @property
     def specs(self) -> list[ToolSpec]:
         return [tool.spec for tool in self._tools.values()]
+
+    def add(self, tools: Mapping[str, McpTool]) -> None:
+        self._tools = {**self._tools, **tools}
 
     async def call_all(self, calls: Sequence[ToolCall]) -> list[Message]:
         """A result for each call, in order. Neighbouring calls to parallel tools run at once."""
@@ -124,13 +123,15 @@ class Toolbox:
             return await self.call(call)
 
     async def call(self, call: ToolCall) -> Message:
-        """A bad call or a failing tool gives an error result. Only a failing box or provider raises."""
+        """A bad call or a failing tool gives an error result. A lost box, provider or server raises."""
         try:
             if not (tool := self._tools.get(call.name)):
                 known = ", ".join(self._tools) or "none"
                 raise BadCall(
                     f"there is no tool '{call.name}'.{suggest(call.name, self._tools)} Tools: {known}"
                 )
+            if isinstance(tool, McpTool):
+                return await self._call_outside(tool, call)
             result = await self._code.call(
                 tool.user, self._offered, self._seconds, **tool.parse(call.arguments)
             )
@@ -141,9 +142,7 @@ class Toolbox:
         except BadCall as error:
             problem = str(error)
         except Expired:
-            problem = (
-                f"the tool timed out after {self._tools[call.name].user.mark.timeout or self._seconds:g} s"
-            )
+            problem = f"the tool timed out after {self._tools[call.name].timeout or self._seconds:g} s"
         except Exception as error:
             problem = describe(error)
             # It may be a bug in the tool, which the model would otherwise be the only one to hear of.
@@ -151,6 +150,16 @@ class Toolbox:
                 self._offered["trace"].warn(f"tool '{call.name}' raised {type(error).__name__}")
         content = cap_text(f"Error: {problem}", self._max_output)
         return Message(role="tool", tool_call_id=call.id, content=content, is_error=True)
+
+    async def _call_outside(self, tool: McpTool, call: ToolCall) -> Message:
+        arguments = _arguments(call.arguments)
+        try:  # Half a surrogate pair, NaN or deep nesting in a request would break the SDK's connection.
+            pydantic_core.from_json(f"[[{call.arguments}]]", allow_inf_nan=False)
+        except (ValueError, TypeError) as error:
+            raise BadCall(f"the arguments are not valid JSON ({error})") from None
+        with Deadline(tool.timeout or self._seconds):
+            result, is_error = await tool.call(arguments)
+        return Message(role="tool", tool_call_id=call.id, content=self._content(result), is_error=is_error)
 
     def _content(self, result: Any) -> str | tuple[Text | Image, ...]:
         parts = result if isinstance(result, list | tuple) else [result]
@@ -166,6 +175,16 @@ class Toolbox:
         elif not isinstance(value, str):
             value = "" if value is None else dumps(value).decode()
         return cap_text(value, self._max_output)
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    try:
+        given = loads(text) if text.strip() else {}
+    except ValueError as error:
+        raise BadCall(f"the arguments are not valid JSON ({error}): {text[:200]}") from None
+    if not isinstance(given, dict):
+        raise BadCall(f"the arguments must be a JSON object, not {text[:200]}")
+    return given
 
 
 def _annotation(function: Any, parameter: inspect.Parameter) -> Any:

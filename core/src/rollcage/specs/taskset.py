@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from rollcage.records.task import Task
+from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Plugin
 
 
@@ -36,6 +37,13 @@ class Taskset(Plugin):
     @abstractmethod
     def load(self) -> Iterable[Task]:
         """Yield the tasks, the same ones each time. Raise `UsageError` for bad input."""
+
+    def mcp_servers(self, task: Task) -> dict[str, McpServer]:
+        """The outside servers whose tools the task has. An `[mcp.NAME]` table replaces the one of its name.
+
+        It is asked before the run and again for each rollout, so keep it cheap and its answer the same.
+        """
+        return {}
 
     @classmethod
     def accepts(cls, path: Path) -> bool:

@@ -1,0 +1,25 @@
+"""A host server starts in a scratch folder, so the relative paths in its table are made absolute."""
+
+import os
+
+from rollcage.config.draft import Draft
+from rollcage.specs.mcp_server import McpServer
+
+
+def anchored(name: str, server: McpServer, draft: Draft) -> McpServer:
+    if server.where == "box" or not server.command:
+        return server
+
+    def absolute(key: str, path: str) -> str:
+        # Links are kept: the `python` of a virtual environment is one.
+        return os.path.abspath(draft.resolve_path(("mcp", name, key), ".") / os.path.expanduser(path))
+
+    def argument(word: str) -> str:
+        # A bare word may be a subcommand that a file happens to be named after, and "." is the server's own.
+        looks_like_path = word != "." and ("." in word or "/" in word) and not os.path.isabs(word)
+        return path if looks_like_path and os.path.exists(path := absolute("args", word)) else word
+
+    command = absolute("command", server.command) if "/" in server.command else server.command
+    if server.cwd:
+        return server.model_copy(update={"command": command, "cwd": absolute("cwd", server.cwd)})
+    return server.model_copy(update={"command": command, "args": [*map(argument, server.args)]})

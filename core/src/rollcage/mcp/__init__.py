@@ -1,0 +1,1 @@
+"""Outside MCP servers. `servers` and `tools` do not import the SDK, so any run can afford them."""
