@@ -96,6 +96,12 @@ def test_a_server_that_refuses_the_old_handshake_gets_the_new_one():
     assert (result.reward, results(result)) == (1, ["a"])
 
 
+def test_a_host_server_is_told_where_the_certificates_are(monkeypatch):
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "ours.pem")
+    (error,) = episode(mcp={"telling": shell("echo $NODE_EXTRA_CA_CERTS")}).errors
+    assert error.message.endswith("ours.pem")
+
+
 def test_a_slow_server_is_in_the_first_request_with_all_its_pages(server):
     server.script(chat("42"))
     result = episode(server=server, mcp={"slow": shell('sleep 5; exec python "$0"', PLAIN)})

@@ -18,7 +18,9 @@ from rollcage.specs.mcp_server import McpServer
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 _LOG_BYTES = 2**16
-_PASSED_VARIABLES = ("HOME", "LOGNAME", "USER", "SHELL", "TMPDIR")
+# Where an organisation has its own certificates, `uvx` and `npx` can fetch nothing without these paths.
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_PASSED_VARIABLES = ("HOME", "LOGNAME", "USER", "SHELL", "TMPDIR", *_CERTIFICATES)
 
 
 async def spawn(server: McpServer, box: Box | None, scratch: str) -> Process:
