@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from rollcage import __version__
 from rollcage.errors import UsageError
@@ -24,37 +24,19 @@ class Http(WireClient):
     """Calls a model server over HTTP."""
 
     class Config(WireClient.Config):
-        resumable = frozenset({"base_url", "api_key_env", "headers"})
+        resumable = frozenset({"headers"})
 
-        base_url: str | None = None
         dialect: Literal["chat", "responses", "messages"] | None = None
-        api_key_env: str | None = None
         headers: dict[str, str] = Field(default_factory=dict)
         """`${NAME}` in a value stands for that variable."""
-
-        @field_validator("base_url")
-        @classmethod
-        def _is_a_url(cls, url: str | None) -> str | None:
-            if url is not None and not re.match(r"https?://[^/\s]", url.strip(), re.I):
-                raise ValueError("it must start with http:// or https://")
-            _ = urlsplit(url or "").port  # It raises for a bad one.
-            return url and url.strip()
-
-        @field_validator("api_key_env")
-        @classmethod
-        def _is_a_name(cls, name: str | None) -> str | None:
-            if name is not None and not re.fullmatch(r"[A-Za-z_]\w{0,39}|[A-Z_][A-Z0-9_]*", name):
-                raise ValueError("it takes the name of a variable, not the key itself")
-            return name
 
     config: Config
     _transport = None
     _model: str | None = None
+    _server: str | None = None
 
     async def start(self, run: RunContext) -> None:
         config = self.config
-        self._secrets: list[str] = []
-        self.secrets = self._secrets
         url, self._key_variable, dialect = config.base_url, config.api_key_env, "chat"
         if not url:
             provider, _, self._model = run.model.partition("/")
@@ -95,7 +77,12 @@ class Http(WireClient):
         if beta and "anthropic-beta" in self._headers:
             headers["anthropic-beta"] += f",{beta}"
         url = None if route == ROUTES[self.dialect] else endpoint_url(self._base_url, route)
-        return await self._transport.post(dumps(body), headers, url)
+        # llama.cpp drops a connection after a stream without saying so, and the next call on it would fail.
+        if body.get("stream") and self._server in (None, "llama.cpp"):
+            headers["connection"] = "close"
+        status, answered, data = await self._transport.post(dumps(body), headers, url)
+        self._server = answered.get("server", "")
+        return status, answered, data
 
     def advice(self, status: int | None) -> str:
         if status == 404:
@@ -114,26 +101,20 @@ class Http(WireClient):
         if self.dialect == "messages":
             headers["anthropic-version"] = "2023-06-01"
         if self._key_variable:
-            key = self._secret(self._key_variable, key_user)
+            key = self.secret(self._key_variable, key_user)
             if self.dialect == "messages":
                 headers["x-api-key"] = key
             # Other servers of that dialect, such as vLLM, look for a bearer token.
             if url.hostname != "api.anthropic.com":
                 headers["authorization"] = f"Bearer {key}"
         for name, value in self.config.headers.items():
-            headers[name.lower()] = re.sub(r"\$\{(\w+)\}", lambda m: self._secret(m[1], "a header"), value)
+            headers[name.lower()] = re.sub(r"\$\{(\w+)\}", lambda m: self.secret(m[1], "a header"), value)
         for name, value in headers.items():
             if not (re.fullmatch(r"[a-z0-9_.-]+", name) and value.isascii() and value.isprintable()):
                 raise UsageError(f"The header '{name}' holds a character that HTTP does not allow.")
             if re.search("auth|key|token|secret|cookie", name):
-                self._secrets.append(value.rpartition(" ")[2])
+                self.conceal(value.rpartition(" ")[2])
         return headers
-
-    def _secret(self, variable: str, user: str) -> str:
-        if not (value := os.environ.get(variable, "").strip()):
-            raise UsageError(f"The variable {variable} is not set, and {user} needs it.")
-        self._secrets.append(value)
-        return value
 
 
 @hookimpl

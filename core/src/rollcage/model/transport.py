@@ -48,25 +48,27 @@ class Transport:
             finally:
                 await response.aclose()
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            raise self._failure(error) from None
+            raise no_answer(error, self.where, self._timeouts["read"]) from None
 
     async def close(self) -> None:
         await self._transport.aclose()
 
-    def _failure(self, error: Exception) -> ProviderError:
-        cause = error.__cause__ or error
-        if isinstance(error, httpx.ReadTimeout):
-            seconds = self._timeouts["read"]
-            return ProviderError(f"{self.where} sent nothing for {seconds:g} s (client.read_timeout)")
-        if isinstance(cause, aiohttp.ClientSSLError):
-            message = f"TLS to {self.where} failed: {error}. SSL_CERT_FILE can name your own authority."
-            return ProviderError(message, retryable=False, fatal=True)
-        if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            reason = getattr(cause, "os_error", "timed out")
-            return ProviderError(f"cannot connect to {self.where}: {reason}", fatal=True)
-        # The text of a response error holds the whole URL, with any key in it.
-        detail = cause.message if isinstance(cause, aiohttp.ClientResponseError) else str(cause)
-        return ProviderError(f"the connection to {self.where} broke: {detail or type(cause).__name__}")
+
+def no_answer(error: BaseException, where: str, read_timeout: float) -> ProviderError:
+    cause = error
+    while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
+        cause = cause.__cause__
+    if isinstance(cause, aiohttp.SocketTimeoutError):
+        return ProviderError(f"{where} sent nothing for {read_timeout:g} s (client.read_timeout)")
+    if isinstance(cause, aiohttp.ClientSSLError):
+        message = f"TLS to {where} failed: {cause}. SSL_CERT_FILE can name your own authority."
+        return ProviderError(message, retryable=False, fatal=True)
+    if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        reason = getattr(cause, "os_error", "timed out")
+        return ProviderError(f"cannot connect to {where}: {reason}", fatal=True)
+    # The text of a response error holds the whole URL, with any key in it.
+    detail = cause.message if isinstance(cause, aiohttp.ClientResponseError) else str(cause)
+    return ProviderError(f"the connection to {where} broke: {detail or type(cause).__name__}")
 
 
 async def _read(response: httpx.Response) -> bytes:

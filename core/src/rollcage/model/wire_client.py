@@ -1,12 +1,15 @@
 """All of a client for the three dialects, except how a request is signed and sent."""
 
+import os
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from rollcage.errors import ContextOverflow, ProviderError
+from rollcage.errors import ContextOverflow, ProviderError, UsageError
 from rollcage.model import dialects, failures
 from rollcage.model.dialects.wire import MALFORMED, Incomplete, Json, Reported
 from rollcage.model.quirks import Quirks
@@ -18,16 +21,33 @@ _COUNTING_ROUTES = {"messages": "messages/count_tokens", "responses": "responses
 
 
 class WireClient(Client):
-    """A subclass sets `dialect`, `where` and `secrets` in `start`, and implements `post`."""
+    """A subclass sets `dialect` and `where` in `start`, gets its key from `secret`, and has `post`."""
 
     class Config(Client.Config):
-        resumable = frozenset({"stream", "connect_timeout", "read_timeout"})
+        resumable = frozenset({"base_url", "api_key_env", "stream", "connect_timeout", "read_timeout"})
 
+        base_url: str | None = None
+        api_key_env: str | None = None
         body: dict[str, Any] = Field(default_factory=dict)
         stream: bool = False
         passthrough: bool = True
         connect_timeout: PositiveFloat = 10
         read_timeout: PositiveFloat = 600
+
+        @field_validator("base_url")
+        @classmethod
+        def _is_a_url(cls, url: str | None) -> str | None:
+            if url is not None and not re.match(r"https?://[^/\s]", url.strip(), re.I):
+                raise ValueError("it must start with http:// or https://")
+            _ = urlsplit(url or "").port  # It raises for a bad one.
+            return url and url.strip()
+
+        @field_validator("api_key_env")
+        @classmethod
+        def _is_a_name(cls, name: str | None) -> str | None:
+            if name is not None and not re.fullmatch(r"[A-Za-z_]\w{0,39}|[A-Z_][A-Z0-9_]*", name):
+                raise ValueError("it takes the name of a variable, not the key itself")
+            return name
 
         @field_validator("body")
         @classmethod
@@ -61,6 +81,25 @@ class WireClient(Client):
         """What to check after a failure with this status."""
         return ""
 
+    def secret(self, variable: str, user: str) -> str:
+        """The value of a variable that `user` cannot do without. It is concealed."""
+        if not (value := os.environ.get(variable, "").strip()):
+            raise UsageError(f"The variable {variable} is not set, and {user} needs it.")
+        if not (value.isascii() and value.isprintable()):
+            raise UsageError(f"The variable {variable} holds a character that HTTP does not allow.")
+        self.conceal(value)
+        return value
+
+    def conceal(self, *values: str | None) -> None:
+        """Keep these out of error messages and, if it is called during `start`, out of the run folder."""
+        self.secrets = [*self.secrets, *(value for value in values if value and value not in self.secrets)]
+
+    def no_answer(self, error: Exception) -> ProviderError:
+        """What `post` should raise for a failure of an HTTP library that is built on aiohttp."""
+        from rollcage.model.transport import no_answer
+
+        return no_answer(error, self.where, self.config.read_timeout)
+
     @property
     def passes_through(self) -> str | None:  # type: ignore[override]
         return self.dialect if self.config.passthrough else None
@@ -83,6 +122,8 @@ class WireClient(Client):
                 error.args = (self._scrub(str(error)) + (f" ({advice})" if advice else ""),)
                 raise
             return await self.complete(request)
+        if self.dialect == "responses" and _is_cut_unsaid(body, whole, completion):
+            completion.finish = "length"
         completion.native = whole if native else None
         return completion
 
@@ -150,3 +191,10 @@ class WireClient(Client):
             if len(secret) >= 4:
                 text = text.replace(secret, "<secret>")
         return text
+
+
+def _is_cut_unsaid(request: Json, reply: Json, completion: Completion) -> bool:
+    """llama.cpp calls every response completed, and has no `incomplete_details`, not even a null one."""
+    if "incomplete_details" in reply or completion.finish != "stop" or not completion.usage:
+        return False
+    return completion.usage.output == request.get("max_output_tokens")
