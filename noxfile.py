@@ -50,15 +50,24 @@ def real(session: nox.Session) -> None:
 
 @nox.session
 def isolated(session: nox.Session) -> None:
-    """The tests with the real agent CLIs. What they need is fetched first; then they have only loopback."""
+    """The tests with real CLIs, SDKs and sandboxes. What they need is fetched first; then they have only loopback."""
     session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
+    session.run("sh", "tests/support/get_sandboxes.sh")
     session.run("uv", "build", "--quiet", "--all-packages", "--wheel", "--clear", "--out-dir", ".nox/dist")
     session.run("uv", "venv", "--quiet", "--clear", "--seed", "--python", sys.executable, ".nox/clean")
     wheels = ["--find-links", ".nox/dist", "-c", "constraints.txt", "rollcage", "rollcage-claude-code"]
     session.run(".nox/clean/bin/pip", "install", "--quiet", *wheels)
     install_apart(session, "mini", "mini-swe-agent==2.4.6")
     session.run(
-        "sh", "tests/support/isolate.sh", "pytest", "-q", "-m", "isolated", *(session.posargs or ["-n", "2"])
+        "sh",
+        "tests/support/isolate.sh",
+        "sh",
+        "tests/support/with_docker.sh",
+        "pytest",
+        "-q",
+        "-m",
+        "isolated",
+        *(session.posargs or ["-n", "2"]),
     )
 
 

@@ -1,5 +1,6 @@
 import os
 import random
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,3 +32,12 @@ def server():
 def marker():
     """A time to sleep for, by which a test knows its own processes."""
     return f"900.{random.SystemRandom().randrange(10**9)}"
+
+
+@pytest.fixture(autouse=True)
+def no_way_out(request):
+    if request.node.get_closest_marker("isolated"):
+        names = [name for _, name in socket.if_nameindex()]
+        assert not any(name.startswith(("eth", "en", "wl")) for name in names), (
+            "run it with `nox -s isolated`"
+        )

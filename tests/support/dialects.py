@@ -9,7 +9,7 @@ from aiohttp import web
 
 DIALECTS = ("chat", "responses", "messages")
 USAGE = {"input": 100, "cached": 60, "output": 7}
-_ids = count()
+_ids = count(10**6)  # all of one length, so that a stream's is the same each time
 
 
 @dataclass

@@ -13,21 +13,33 @@ if TYPE_CHECKING:
     from rollcage.api import aevaluate, aresume, evaluate, resume
     from rollcage.engine.connections import Connection
     from rollcage.engine.rollout import Rollout
-    from rollcage.errors import BoxError, ContextOverflow, ProviderError, RollcageError, UsageError
+    from rollcage.errors import (
+        BoxError,
+        ContextOverflow,
+        GraderError,
+        ProviderError,
+        RollcageError,
+        UsageError,
+    )
     from rollcage.model.wire_client import WireClient
     from rollcage.programs import Package, Program
     from rollcage.records.episode import Episode
     from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall, ToolSpec
     from rollcage.records.task import BoxSpec, Network, Task
     from rollcage.records.trace import Trace, Usage
+    from rollcage.relay.box import RelayBox
+    from rollcage.relay.kit import RelayKit
     from rollcage.specs.box import Box, Process, RunResult
+    from rollcage.specs.cache import cache_folder
     from rollcage.specs.client import Client, Completion, Request
     from rollcage.specs.harness import Harness
     from rollcage.specs.hooks import hookimpl
+    from rollcage.specs.host import HostProcess
     from rollcage.specs.marks import group_reward, metric, reward, tool
     from rollcage.specs.mcp_server import McpServer
     from rollcage.specs.plugin import RunContext
-    from rollcage.specs.runtime import Runtime
+    from rollcage.specs.runtime import Resource, Runtime
+    from rollcage.specs.sandbox import Sandbox
     from rollcage.specs.taskset import Taskset
     from rollcage.store.run import Run
 
@@ -35,21 +47,26 @@ _MODULES = {
     "api": "aevaluate aresume evaluate resume",
     "engine.connections": "Connection",
     "engine.rollout": "Rollout",
-    "errors": "BoxError ContextOverflow ProviderError RollcageError UsageError",
+    "errors": "BoxError ContextOverflow GraderError ProviderError RollcageError UsageError",
     "model.wire_client": "WireClient",
     "programs": "Package Program",
     "records.episode": "Episode",
     "records.messages": "Image Message Reasoning Text ToolCall ToolSpec",
     "records.task": "BoxSpec Network Task",
     "records.trace": "Trace Usage",
+    "relay.box": "RelayBox",
+    "relay.kit": "RelayKit",
     "specs.box": "Box Process RunResult",
+    "specs.cache": "cache_folder",
     "specs.client": "Client Completion Request",
     "specs.harness": "Harness",
     "specs.hooks": "hookimpl",
+    "specs.host": "HostProcess",
     "specs.marks": "group_reward metric reward tool",
     "specs.mcp_server": "McpServer",
     "specs.plugin": "RunContext",
-    "specs.runtime": "Runtime",
+    "specs.runtime": "Resource Runtime",
+    "specs.sandbox": "Sandbox",
     "specs.taskset": "Taskset",
     "store.run": "Run",
 }
@@ -63,7 +80,9 @@ __all__ = [
     "Connection",
     "ContextOverflow",
     "Episode",
+    "GraderError",
     "Harness",
+    "HostProcess",
     "Image",
     "McpServer",
     "Message",
@@ -73,13 +92,17 @@ __all__ = [
     "Program",
     "ProviderError",
     "Reasoning",
+    "RelayBox",
+    "RelayKit",
     "Request",
+    "Resource",
     "RollcageError",
     "Rollout",
     "Run",
     "RunContext",
     "RunResult",
     "Runtime",
+    "Sandbox",
     "Task",
     "Taskset",
     "Text",
@@ -91,6 +114,7 @@ __all__ = [
     "WireClient",
     "aevaluate",
     "aresume",
+    "cache_folder",
     "evaluate",
     "group_reward",
     "hookimpl",

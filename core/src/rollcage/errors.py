@@ -86,6 +86,8 @@ class TaskError(RolloutError):
 
 
 class GraderError(RolloutError):
+    """The work could not be graded. A reward raises this to give its own message."""
+
     owner = "grader"
 
 

@@ -32,9 +32,9 @@ class Kind:
 
 
 KINDS = {
-    "taskset": Kind("tasksets", Taskset, ("dataset",)),
+    "taskset": Kind("tasksets", Taskset, ("dataset", "harbor")),
     "harness": Kind("harnesses", Harness, ("default", "null", "claude-code", "codex", "command")),
-    "runtime": Kind("runtimes", Runtime, ("subprocess",)),
+    "runtime": Kind("runtimes", Runtime, ("bubblewrap", "docker", "subprocess")),
     "client": Kind("clients", Client, ("local", "openai", "anthropic")),
 }
 

@@ -73,6 +73,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("validate", "validate:check", summary, "runtime.id", "num_tasks", "concurrency")
     sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
 
+    sub = command("clean", "clean:clean", "remove the sandboxes that killed runs left", "runtime.id")
+    sub.add_argument("run", metavar="RUN", nargs="?", help="only this run's, even from another machine")
+    sub.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
+
+    summary = "check each runtime and client, and say how to fix it"
+    command("doctor", "doctor:check", summary, "runtime.id", "client.id", "client.base_url")
+
     command("plugins", "plugins:show", "list the installed plugins and their options")
 
     sub = command("init", "init:write", "write a taskset, or a plugin package, to start from")

@@ -1,9 +1,10 @@
 """The keys of a config file that belong to no plugin."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from rollcage.records.task import Task
 from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Options
 
@@ -38,6 +39,14 @@ class Limits(Options):
     tool_output: Annotated[int, Field(ge=100)] = 30_000
     setup_seconds: PositiveFloat = 600
     scoring_seconds: PositiveFloat = 600
+
+    def for_task(self, task: Task) -> Self:
+        """The task's own limits hold where the config is silent."""
+        if not task.limits:
+            return self
+        return self.model_copy(
+            update={k: v for k, v in task.limits.items() if k not in self.model_fields_set}
+        )
 
 
 class Settings(Options):

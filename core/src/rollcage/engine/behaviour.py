@@ -1,26 +1,28 @@
 """A taskset's functions, found and checked once, before any spending."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rollcage.engine.tools import Tool
 from rollcage.engine.usercode import UserFunction
-from rollcage.errors import UsageError
+from rollcage.errors import TaskError, UsageError, describe
 from rollcage.mcp.servers import Servers
+from rollcage.records.task import BoxSpec, Task
 from rollcage.specs.harness import Harness
 from rollcage.specs.marks import Mark, Role, marked
 from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.taskset import Taskset
 
-ROLLOUT_NAMES = ("task", "trace", "box", "state")
-GROUP_NAMES = ("task", "traces", "episodes")
+TOOL_NAMES = ("task", "trace", "box", "state")
+ROLLOUT_NAMES = (*TOOL_NAMES, "boxes", "artifacts")
+_NAMES = {"tool": TOOL_NAMES, "solve": TOOL_NAMES, "group_reward": ("task", "traces", "episodes")}
 
 
 class Behaviour:
     def __init__(self, taskset: Taskset, servers: Mapping[str, McpServer]) -> None:
         self.servers = Servers(taskset, servers)
         functions = [
-            UserFunction(name, mark, function, GROUP_NAMES if mark.role == "group_reward" else ROLLOUT_NAMES)
+            UserFunction(name, mark, function, _NAMES.get(mark.role, ROLLOUT_NAMES))
             for name, mark, function in marked(taskset)
         ]
         names = Counter((f.mark.role.removeprefix("group_"), f.name) for f in functions)
@@ -34,10 +36,21 @@ class Behaviour:
         self.weights = {f.name: float(f.mark.weight) for f in functions if f.mark.weight != 1}
         self.setup = _by_name(taskset, "setup")
         self.solve = _by_name(taskset, "solve")
-        in_rollouts = [*functions, self.setup] if self.setup else functions
+        self.next_step = _by_name(taskset, "next_step")
+        self._taskset = taskset
+        in_rollouts = [*functions, *filter(None, [self.setup, self.next_step])]
+        self.wants_artifacts = any("artifacts" in f.wants for f in in_rollouts)
         self.box_user = next((f for f in in_rollouts if f.needs_box), None)
         """A function that cannot work without a box."""
         self.wants_box = any("box" in f.wants for f in in_rollouts)
+
+    def box_specs(self, task: Task) -> Sequence[BoxSpec]:
+        try:
+            return self._taskset.box_specs(task)
+        except Exception as error:
+            raise TaskError(
+                f"the task {task.key!r} cannot run: {describe(error)}", retryable=False
+            ) from error
 
     def tool_owners(self, harness: Harness | None, *, has_box: bool) -> dict[str, str]:
         """The names that an outside server's tools cannot have, and whose they are."""
@@ -47,7 +60,7 @@ class Behaviour:
 
 def harness_tools(harness: Harness, *, has_box: bool) -> dict[str, Tool]:
     functions = [
-        UserFunction(name, mark, function, (*ROLLOUT_NAMES, "rollout"))
+        UserFunction(name, mark, function, (*TOOL_NAMES, "rollout"))
         for name, mark, function in marked(harness)
         if mark.role == "tool"
     ]
@@ -56,4 +69,4 @@ def harness_tools(harness: Harness, *, has_box: bool) -> dict[str, Tool]:
 
 def _by_name(taskset: Taskset, role: Role) -> UserFunction | None:
     function = getattr(taskset, role, None)
-    return UserFunction(role, Mark(role), function, ROLLOUT_NAMES) if function else None
+    return UserFunction(role, Mark(role), function, _NAMES.get(role, ROLLOUT_NAMES)) if function else None

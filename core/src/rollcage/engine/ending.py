@@ -12,9 +12,12 @@ def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) ->
     for failure in (rollout.box and rollout.box.failure, rollout.tools.failure, model.failure):
         if failure and not (isinstance(failure, ContextOverflow) and trace.turns):
             raise failure
-    last = next((call for call in reversed(trace.calls) if call.reply is not None and not call.side), None)
+    calls = trace.calls[model.first_call :]
+    if model.stop and model.first_call:
+        return model.stop
+    last = next((call for call in reversed(calls) if call.reply is not None and not call.side), None)
     if last is None:
-        if expired and trace.calls:
+        if expired and calls:
             raise ProviderError(f"the model did not answer in {seconds:g} s (limits.seconds)")
         how = f"crashed ({describe(crash)})" if crash else "timed out" if expired else "ended"
         raise HarnessError(f"the harness {how} before any model call was answered") from crash
@@ -23,7 +26,7 @@ def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) ->
     if model.failure:
         return "context_overflow"
     if expired:
-        if any(call.reply is None and call.seconds > seconds / 2 for call in trace.calls):
+        if any(call.reply is None and call.seconds > seconds / 2 for call in calls):
             trace.warn("one unanswered model call took over half of limits.seconds")
         return "timeout"
     if last.finish in ("length", "refusal"):  # Some CLIs fail at such a reply.

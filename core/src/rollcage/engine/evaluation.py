@@ -14,7 +14,9 @@ from rollcage.config.draft import OBJECT_ID, draft_for
 from rollcage.config.resolve import RunConfig, resolve
 from rollcage.config.resuming import code_hashes, refuse_changes, stored_draft
 from rollcage.config.secrets import conceal
+from rollcage.config.settings import Limits
 from rollcage.engine.agent import Agent
+from rollcage.engine.cleaning import sweep
 from rollcage.engine.plan import Plan
 from rollcage.engine.progress import Progress
 from rollcage.engine.scheduler import Group, Scheduler
@@ -24,6 +26,8 @@ from rollcage.plugins import Registry, split_file_id
 from rollcage.records.codec import new_id
 from rollcage.records.episode import FORMAT_VERSION, Episode
 from rollcage.records.task import Task
+from rollcage.specs.owners import of_run
+from rollcage.specs.runtime import Runtime
 from rollcage.store.writer import Writer, refuse_existing
 
 
@@ -62,7 +66,13 @@ class Evaluation:
         writer = self._writer = Writer.reopen(path, self.notice)
         try:
             stored = writer.manifest["config"]
-            config = resolve(stored_draft(stored, writer.manifest.get("file"), overrides), self._registry)
+            # A task's own limits must go on replacing those that the user never set.
+            defaults = writer.manifest.get("default_limits", ())
+            limits = {
+                k: v for k, v in stored["limits"].items() if k not in defaults or v != getattr(Limits(), k)
+            }
+            draft = stored_draft(stored | {"limits": limits}, writer.manifest.get("file"), overrides)
+            config = resolve(draft, self._registry)
             refuse_changes(stored, config)
             self._plan = Plan(config, self._registry, self.notice)
             self._compare_code(writer.manifest, allow_code_change)
@@ -88,9 +98,13 @@ class Evaluation:
         run_id = self._writer.manifest["id"] if self._writer else new_id()
         status, halted_by = "stopped", None
         try:
-            async with plan.started(run_id):
+            if self._writer and plan.runtime:
+                await self._clean_up(plan.runtime, run_id)
+            async with plan.started(run_id, self.path):
                 plugins = plan.plugins["harness"], plan.runtime, plan.plugins["client"]
-                async with aclosing(Agent(settings, plan.behaviour, plugins, self.notice)) as agent:
+                async with aclosing(
+                    Agent(settings, plan.behaviour, plugins, self.notice, self.path)
+                ) as agent:
                     writer = self._begin(run_id)
                     self.progress.begin(agent, plan.tasks.count * settings.rollouts)
                     scheduler = Scheduler(
@@ -113,10 +127,18 @@ class Evaluation:
         finally:
             self._end(status, halted_by)
 
+    async def _clean_up(self, runtime: Runtime, run_id: str) -> None:
+        removed, problems = await sweep(runtime, of_run(run_id))
+        if removed:
+            self.notice(f"Removed {len(removed)} sandbox resources that the run had left behind.")
+        for problem in problems:
+            self.notice(f"Cannot remove the {problem}")
+
     def _begin(self, run_id: str) -> Writer:
         writer = self._writer = self._writer or Writer.create(self.path)
         config, before = self.config.dump(), dict(writer.manifest)
-        secrets = {*conceal(config), *self._plan.plugins["client"].secrets} - {config["model"]}
+        held = (secret for plugin in self._plan.plugins.values() for secret in plugin.secrets)
+        secrets = {*conceal(config), *held} - {config["model"]}
         secrets |= self._plan.behaviour.servers.secrets
         earlier = before.pop("earlier", [])
         manifest = {
@@ -126,6 +148,7 @@ class Evaluation:
             "planned": self._plan.tasks.count * self.config.settings.rollouts,
             "file": before.get("file") or (self.config.file and str(self.config.file)),
             "config": config,
+            "default_limits": sorted(set(config["limits"]) - self.config.settings.limits.model_fields_set),
             "versions": self._versions(),
             "code": self._code(),
             "earlier": [*earlier, before] if before else [],

@@ -3,14 +3,15 @@
 import resource
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 from rollcage.config.resolve import RunConfig
 from rollcage.engine.behaviour import Behaviour
 from rollcage.engine.selection import select
 from rollcage.engine.spool import Spool
-from rollcage.errors import RollcageError, UsageError, describe
-from rollcage.plugins import Registry, blame
-from rollcage.records.task import Task
+from rollcage.errors import RollcageError, TaskError, UsageError, describe
+from rollcage.plugins import Registry, blame, split_file_id
+from rollcage.records.task import BoxSpec, Task
 from rollcage.specs.harness import Harness
 from rollcage.specs.plugin import Plugin, RunContext
 from rollcage.specs.runtime import Runtime
@@ -46,9 +47,15 @@ class Plan:
         self.tasks.close()
 
     @asynccontextmanager
-    async def started(self, run_id: str) -> AsyncIterator[None]:
+    async def started(self, run_id: str, folder: Path | None = None) -> AsyncIterator[None]:
         model = self.config.settings.model or ""
-        context = RunContext(id=run_id, model=model, concurrency=self.concurrency, notice=self.notice)
+        context = RunContext(
+            id=run_id,
+            model=model,
+            concurrency=self.concurrency,
+            notice=self.notice,
+            private=self._private(folder),
+        )
         async with AsyncExitStack() as stack:
             for kind, plugin in self.plugins.items():
                 stack.push_async_callback(self._close, kind, plugin)
@@ -70,6 +77,12 @@ class Plan:
             + self.registry.advice("runtime")
         )
 
+    def _private(self, folder: Path | None) -> tuple[Path, ...]:
+        taskset = self.config.plugins["taskset"]
+        files = [self.config.file, (split_file_id(taskset.id) or [None])[0]]
+        given = [value for _, value in taskset.config if isinstance(value, Path)]
+        return (*(file.parent for file in files if file), *given, *([folder] if folder else []))
+
     async def _close(self, kind: str, plugin: Plugin) -> None:
         try:
             await plugin.close()
@@ -90,12 +103,21 @@ class Plan:
             self.notice("The taskset has no reward, so its episodes will not be scored.")
 
     def _check_task(self, task: Task) -> None:
-        if task.box is None:
-            return
-        if not self.runtime:
-            raise self.no_runtime(f"The task {task.key!r}")
+        if task.skills_dir and (harness := self.plugins.get("harness")) and not harness.supports_skills:
+            raise UsageError(
+                f"The task {task.key!r} has skills, and the {self._name('harness')} cannot use them."
+            )
         try:
-            self.runtime.check(task.box)
+            specs = self.behaviour.box_specs(task)
+        except TaskError as error:
+            raise UsageError(f"T{str(error)[1:]}") from None
+        if not self.runtime:
+            if specs:
+                raise self.no_runtime(f"The task {task.key!r}")
+            return
+        try:
+            for spec in specs or ([] if self.tasks.count else [BoxSpec()]):
+                self.runtime.check(self.runtime.adapt(spec))
         except UsageError as error:
             problem = f"The {self._name('runtime')} refuses the task {task.key!r}: {error}."
             raise UsageError(f"{problem} {self.registry.advice('runtime')}") from None

@@ -21,13 +21,13 @@ class Scorer:
     def __init__(self, behaviour: Behaviour, code: UserCode, seconds: float) -> None:
         self._behaviour, self._code, self._seconds = behaviour, code, seconds
 
-    async def score(self, trace: Trace, offered: Mapping[str, Any]) -> None:
+    async def score(self, trace: Trace, offered: Mapping[str, Any], seconds: float) -> None:
         """One function at a time, in order of definition, so that one can leave `state` for the next."""
         for reward in self._behaviour.rewards:
-            trace.rewards[reward.name] = _number(await self._call(reward, offered), reward)
+            trace.rewards[reward.name] = _number(await self._call(reward, offered, seconds), reward)
         for metric in self._behaviour.metrics:
             try:
-                result = await self._call(metric, offered)
+                result = await self._call(metric, offered, seconds)
                 values = result if isinstance(result, Mapping) else {metric.name: result}
                 trace.metrics |= {str(k): _number(v, metric) for k, v in values.items() if v is not None}
             except GraderError as error:
@@ -47,7 +47,9 @@ class Scorer:
         offered = {"task": members[0].task, "traces": [e.traces[0] for e in members], "episodes": members}
         try:
             scores = {
-                function.name: _numbers(await self._call(function, offered), function, len(members))
+                function.name: _numbers(
+                    await self._call(function, offered, self._seconds), function, len(members)
+                )
                 for function in self._behaviour.group_rewards
             }
         except RolloutError as error:
@@ -60,11 +62,11 @@ class Scorer:
             episode.reward, episode.pending = weighted_sum(episode.rewards, weights), False
         return members
 
-    async def _call(self, function: UserFunction, offered: Mapping[str, Any]) -> Any:
+    async def _call(self, function: UserFunction, offered: Mapping[str, Any], seconds: float) -> Any:
         try:
-            return await self._code.call(function, offered, self._seconds)
+            return await self._code.call(function, offered, seconds)
         except Expired:
-            seconds = function.mark.timeout or self._seconds
+            seconds = function.mark.timeout or seconds
             raise GraderError(f"{function.label} timed out after {seconds:g} s") from None
         except RolloutError:
             raise

@@ -31,7 +31,9 @@ class UserFunction:
         takes_all = mark.role != "tool" and any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.wants = list(offered) if takes_all else [p.name for p in named if p.name in offered]
         self.others = [p for p in named if p.name not in offered]
-        self.needs_box = any(p.name == "box" and p.default is p.empty for p in named)
+        self.needs_box = any(
+            p.name in ("box", "boxes") and p.name in offered and p.default is p.empty for p in named
+        )
         self.is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
         self.needs_loop = self.is_async and _may_await(function)
 

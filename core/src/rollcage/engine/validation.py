@@ -95,9 +95,9 @@ class _Checker(Agent):
             plan.config.settings, plan.behaviour, (_Idle(), plan.runtime, Scripted()), plan.notice
         )
         self._plan = plan
-        self._always_boxed |= bool(plan.behaviour.solve and "box" in plan.behaviour.solve.wants)
+        self.always_boxed |= bool(plan.behaviour.solve and "box" in plan.behaviour.solve.wants)
 
-    async def _work(self, rollout: Rollout, clock: Deadline) -> Stop:
+    async def work(self, rollout: Rollout, clock: Deadline) -> Stop:
         trace, tree = rollout.trace, Tree(rollout.trace)
         trace.leaf = tree.place(rollout.task.messages)
         reply = await self._solve(rollout, trace) if rollout.index == REFERENCE else ""

@@ -66,6 +66,16 @@ class Http(WireClient):
         if self._transport:
             await self._transport.close()
 
+    async def doctor(self) -> str:
+        if self.config.base_url:
+            await self.start(RunContext(id="doctor"))
+            status, _, _ = await self.post(ROUTES[self.dialect], {}, {})  # An empty request costs nothing.
+            if status in (401, 403, 404):
+                raise UsageError(f"{self.where} answers with HTTP {status}: {self.advice(status)}.")
+            return f"{self.where} answers."
+        ready = [f"-m {name}/NAME" for name, preset in PRESETS.items() if os.environ.get(preset.key_variable)]
+        return f"Keys are set for {', '.join(ready)}." if ready else "To check a server, give --base-url URL."
+
     async def post(
         self, route: str, body: dict[str, Any], headers: dict[str, str]
     ) -> tuple[int, Mapping[str, str], bytes]:

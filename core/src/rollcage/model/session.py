@@ -33,12 +33,15 @@ class Model:
 
 
 class ModelSession:
-    def __init__(self, model: Model, trace: Trace, clock: Deadline, index: int = 0) -> None:
+    first_call = 0
+    """Where the current conversation starts among the trace's calls."""
+
+    def __init__(self, model: Model, trace: Trace, index: int = 0) -> None:
         self.name = model.name
         self._model = model
+        self._clock = Deadline(None)
         self._trace = trace
         self._tree = Tree(trace)
-        self._clock = clock
         self._sampling = model.sampling
         if index and "seed" in model.sampling:
             # With one seed, a group would be the same rollout several times.
@@ -55,6 +58,11 @@ class ModelSession:
         self.failure: ProviderError | None = None
         self.given: Message | None = None
         """A reply from the task's prompt, which answers the next call in the model's place."""
+
+    def begin(self, clock: Deadline) -> None:
+        """Start a conversation on a clock of its own. The limits on turns and tokens span them all."""
+        self._clock, self.first_call = clock, len(self._trace.calls)
+        self.stop, self.failure, self._setbacks, self._main_root = None, None, 0, None
 
     async def complete(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Message:
         """The model's next message. Pass the whole conversation each time."""

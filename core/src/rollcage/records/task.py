@@ -1,7 +1,9 @@
 """A task, and the box that it needs."""
 
 import hashlib
+import ipaddress
 import json
+import re
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -20,13 +22,23 @@ class Network(Value):
 
     @model_validator(mode="before")
     @classmethod
-    def _accept_mode_alone(cls, data: Any) -> Any:
+    def _accept_mode_or_hosts_alone(cls, data: Any) -> Any:
+        if isinstance(data, list | tuple):
+            return {"mode": "allowlist", "hosts": data}
         return {"mode": data} if isinstance(data, str) else data
 
     @model_validator(mode="after")
     def _hosts_need_allowlist(self) -> Self:
         if self.hosts and self.mode != "allowlist":
             raise ValueError("hosts are only for the mode 'allowlist'")
+        for host in self.hosts:
+            if not re.fullmatch(r"(\*\.)?[\w.-]+", host, re.ASCII):
+                try:
+                    ipaddress.ip_network(host, strict=False)
+                except ValueError:
+                    raise ValueError(
+                        f"{host!r} is not a host's name, *.suffix, an address or a range"
+                    ) from None
         return self
 
 
@@ -36,20 +48,42 @@ class BoxSpec(Value):
     model_config = ConfigDict(extra="forbid")
 
     image: Maybe[str] = None
+    dockerfile: Maybe[str] = None
+    """A path on the host. Its folder is the build's context. `image` wins over it."""
+    compose: Maybe[str] = None
+    """A compose file, layered over a service `main` that the other fields describe."""
+    compose_env: Sparse[dict[str, str]] = Field(default_factory=dict)
+    """The variables that the compose file can name."""
+    build_seconds: Maybe[PositiveFloat] = None
+    os: Maybe[str] = None
+    """Set it only for another system than Linux."""
     workdir: Maybe[str] = None
     user: Maybe[str] = None
     env: Sparse[dict[str, str]] = Field(default_factory=dict)
     cpus: Maybe[PositiveFloat] = None
     memory_mb: Maybe[PositiveInt] = None
     disk_mb: Maybe[PositiveInt] = None
+    pids: Maybe[PositiveInt] = None
     gpus: Maybe[PositiveInt] = None
+    gpu_types: Sparse[tuple[str, ...]] = ()
+    """Any one of these will do."""
+    tpu: Maybe[str] = None
+    setup_network: Maybe[Network] = None
+    """In force from the box's start. Each later policy, if it is not set, is the one before."""
     network: Maybe[Network] = None
-    """In force from the agent's start. Setup has the runtime's usual network."""
+    """In force from the agent's start."""
+    scoring_network: Maybe[Network] = None
 
     @property
     def needs(self) -> set[str]:
         """The fields that ask something of the runtime."""
-        return {name for name, value in self if value and value != Network()}
+        names = {name for name, value in self if value and value != Network()} - {
+            "build_seconds",
+            "compose_env",
+        }
+        if self.image:
+            names.discard("dockerfile")
+        return {"network" if name.endswith("_network") else name for name in names}
 
 
 class Task(Value):
@@ -64,6 +98,12 @@ class Task(Value):
     answer: Any = None
     info: dict[str, Any] = Field(default_factory=dict)
     box: Maybe[BoxSpec] = None
+    skills_dir: Maybe[str] = None
+    """A folder in the box with a `NAME/SKILL.md` for each skill."""
+    limits: Sparse[dict[Literal["seconds", "setup_seconds", "scoring_seconds"], PositiveFloat]] = Field(
+        default_factory=dict
+    )
+    """Its own time limits, which hold unless the run's config sets them."""
 
     def model_post_init(self, context: Any) -> None:
         if not self.key:

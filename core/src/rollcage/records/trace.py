@@ -103,6 +103,8 @@ class Trace(Record):
     calls: list[Call] = Field(default_factory=list)
     timings: dict[str, float] = Field(default_factory=dict)
     """Seconds by phase."""
+    artifacts: Sparse[str] = ""
+    """Its folder of collected files, from the run's folder."""
     state: Sparse[dict[str, Any]] = Field(default_factory=dict)
 
     def warn(self, text: str) -> None:

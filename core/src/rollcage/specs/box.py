@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -100,6 +100,22 @@ class Box(ABC):
     async def reach_host(self, port: int) -> str:
         """Return the `host:port` at which the box reaches a port on the host's loopback."""
         raise BoxError("this box cannot reach a port of the host", retryable=False)
+
+    def as_user(self, user: str | None) -> "Box":
+        """The same box, acting as a user's name or number, or with None as the image's own user."""
+        return self
+
+    def service(self, name: str) -> "Box":
+        """One of the compose file's services. Closing it stops that service alone."""
+        raise BoxError(f"this box has no service '{name}'", retryable=False)
+
+    @asynccontextmanager
+    async def sealed(self, *folders: str) -> AsyncIterator["Box"]:
+        """A view of the box in which these folders start empty, out of reach of all that already runs in it.
+
+        A runtime that cannot do that gives the box itself.
+        """
+        yield self
 
     async def dial(self, host: str, port: int) -> Process:
         """Open a TCP connection from inside the box. If that fails, the process exits with a complaint."""

@@ -70,9 +70,6 @@ class Client(Plugin):
     default_model: str | None = None
     """The model to use when the user names none."""
 
-    secrets: Sequence[str] = ()
-    """The keys that it holds once started. The core keeps them out of the run folder."""
-
     supports: ClassVar[frozenset[str]] = frozenset()
     """Which of `tool_choice`, `parallel_tools` and `output_format` it honours. The rest count as dropped."""
 

@@ -20,6 +20,9 @@ class Harness(Plugin):
     supports_tools: bool = True
     """Whether it offers `rollout.tools` to the model. If not, a taskset with tools is refused."""
 
+    supports_skills: bool = False
+    """Whether it shows the model the skills in `task.skills_dir`. If not, such a task is refused."""
+
     async def setup(self, rollout: "Rollout") -> None:
         """Prepare the box, on the setup clock and before the task's network policy applies."""
 

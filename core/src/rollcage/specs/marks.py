@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
-Role = Literal["tool", "reward", "metric", "group_reward", "setup", "solve"]
+Role = Literal["tool", "reward", "metric", "group_reward", "setup", "solve", "next_step"]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """What the four kinds of plugin have in common: a config, and a life as long as the run."""
 
 from abc import ABC
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -26,6 +28,15 @@ class RunContext:
     concurrency: int = 1
     notice: Callable[[str], None] = print
     """Tells the user something, once however often it is said."""
+    private: tuple[Path, ...] = ()
+    """The host's paths that no box may see: the tasks, the config and the run folder."""
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Put these on each resource as it is created, so that `rollcage clean` can tell whose it is."""
+        from rollcage.specs.owners import labels
+
+        return labels(self.id)
 
 
 class Plugin(ABC):
@@ -33,6 +44,8 @@ class Plugin(ABC):
         """Subclass it to take options. A `Path` is resolved against the file that gave it."""
 
     config: Any
+    secrets: Sequence[str] = ()
+    """The keys that it holds once started. The core keeps them out of the run folder."""
 
     def __init__(self, config: Any = None, /, **options: Any) -> None:
         """Keep this cheap, and acquire resources in `start`."""
@@ -43,3 +56,7 @@ class Plugin(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release it. This is also called if `start` failed."""
+
+    async def doctor(self) -> str:
+        """Say what works, or raise `UsageError` with the remedy. It is called without `start`."""
+        return ""

@@ -1,27 +1,108 @@
+import asyncio
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
-from rollcage.errors import UsageError
+from rollcage.errors import BoxError, RolloutError, UsageError, describe
 from rollcage.records.task import BoxSpec
 from rollcage.specs.box import Box
+from rollcage.specs.deadline import Deadline, Expired
 from rollcage.specs.plugin import Plugin
+
+BUILD_SECONDS = 3600.0
+_FAILED_BUILD_SECONDS = 60
+"""How long a failure stands for the other rollouts that want the same image."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    """Something that a run made, and that would outlast `kill -9`."""
+
+    kind: str
+    """Such as `container`. Neighbours of one kind are removed at once."""
+    name: str
+    labels: Mapping[str, str]
+    remove: Callable[[], Awaitable[object]]
 
 
 class Runtime(Plugin):
     """Lives for a run, and opens a box for each rollout that needs one."""
 
     supports: ClassVar[frozenset[str]] = frozenset({"env"})
-    """The fields of `BoxSpec` that it honours."""
+    """The fields of `BoxSpec` that it honours. `network` stands for all three policies."""
+
+    def adapt(self, spec: BoxSpec) -> BoxSpec:
+        """A task's needs with the runtime's own options applied. The other methods get the result."""
+        return spec
 
     def check(self, spec: BoxSpec) -> None:
         """Raise `UsageError` if the box cannot be provided. This is asked before any spending."""
         if missing := sorted(spec.needs - self.supports):
-            raise UsageError(f"it cannot provide a box with {' or '.join(map(repr, missing))} set")
+            asked = (
+                f"{name} = {getattr(spec, name)!r}" if name == "os" else f"'{name}' set" for name in missing
+            )
+            raise UsageError(f"it cannot provide a box with {' or '.join(asked)}")
+
+    def build_key(self, spec: BoxSpec) -> Hashable | None:
+        """What names the image that `build` must first pull or build, if there is one."""
+        return None
+
+    async def build(self, spec: BoxSpec) -> Any:
+        """Pull or build an image. It runs once for each key, however many rollouts ask."""
 
     @abstractmethod
     async def open(self, spec: BoxSpec) -> Box:
-        """Return a fresh box, or raise `BoxError`.
+        """Return a fresh box under `spec.setup_network`, or raise `BoxError`.
 
         An interrupt does not cancel this call: the core lets it end and closes the box. Only the setup
         deadline cancels it, and then it must remove what it has made.
         """
+
+    async def resources(self) -> list[Resource]:
+        """What any run has made with `RunContext.labels`, in an order in which it can be removed.
+
+        This may be called without `start`, and `close` follows. Raise `UsageError` if it cannot look.
+        """
+        return []
+
+    async def built(self, spec: BoxSpec) -> Any:
+        """What `build` returned for this spec. The core has awaited it before it calls `open`."""
+        if (key := self.build_key(spec)) is None:
+            return None
+        if key not in self._builds:
+            self._builds[key] = asyncio.create_task(self._build(key, spec))
+        if isinstance(result := await asyncio.shield(self._builds[key]), RolloutError):
+            raise BoxError(str(result), retryable=result.retryable, fatal=result.fatal) from result.__cause__
+        return result
+
+    @cached_property
+    def _builds(self) -> dict[Hashable, "asyncio.Task[Any]"]:
+        return {}
+
+    async def _build(self, key: Hashable, spec: BoxSpec) -> Any:
+        seconds = spec.build_seconds or BUILD_SECONDS
+        try:
+            with Deadline(seconds):
+                return await self.build(spec)
+        except Expired:
+            failure: RolloutError = BoxError(f"the image was not ready in {seconds:g} s")
+        except RolloutError as error:
+            failure = error
+        except Exception as error:
+            failure = BoxError(f"the image is not to be had: {describe(error)}")
+            failure.__cause__ = error
+        asyncio.get_running_loop().call_later(_FAILED_BUILD_SECONDS, self._builds.pop, key, None)
+        return failure
+
+
+def is_built(runtime: Runtime, spec: BoxSpec) -> bool:
+    key = runtime.build_key(spec)
+    return key is None or (key in runtime._builds and runtime._builds[key].done())
+
+
+async def stop_builds(runtime: Runtime) -> None:
+    if running := [task for task in runtime._builds.values() if task.cancel()]:
+        await asyncio.wait(running)
+    runtime._builds.clear()

@@ -1,11 +1,11 @@
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from rollcage.records.task import Task
+from rollcage.records.task import BoxSpec, Task
 from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Plugin
 
@@ -13,14 +13,19 @@ from rollcage.specs.plugin import Plugin
 class Taskset(Plugin):
     """Yields tasks and owns their behaviour.
 
-    Mark methods with `@tool`, `@reward`, `@metric` and `@group_reward`. Two more are found by name:
+    Mark methods with `@tool`, `@reward`, `@metric` and `@group_reward`. Three more are found by name:
 
     - `setup(task, box)` prepares a rollout before the agent starts.
     - `solve(task, box)` is the reference solution, which `rollcage validate` runs. A string that it
       returns is the final reply. Without the method, the reply is `task.answer`.
+    - `next_step(task, box, state)` splits the work. It is called after setup and after each step, and
+      returns a Task for the agent to take in a fresh conversation, or None. If it gives no step at all,
+      the agent takes the task itself. Of a step's `box`, only the user and the network policies count.
 
     All of them are sync or async, and name only the arguments that they want: `task`, `trace`, `box`,
     and `state`, a dict that lasts for one rollout. One instance serves every rollout at once.
+    All but tools and `solve` can also ask for `artifacts`, a folder on the host that is kept with the run,
+    and `boxes`, with which `async with boxes.open(spec) as other` opens another box.
     """
 
     class Config(Plugin.Config):
@@ -37,6 +42,13 @@ class Taskset(Plugin):
     @abstractmethod
     def load(self) -> Iterable[Task]:
         """Yield the tasks, the same ones each time. Raise `UsageError` for bad input."""
+
+    def box_specs(self, task: Task) -> Sequence[BoxSpec]:
+        """The agent's box, and then any others that a rollout may ask for, to be checked before the run.
+
+        Unlike `task.box`, these are not stored, so they can hold the host's variables.
+        """
+        return [task.box] if task.box else []
 
     def mcp_servers(self, task: Task) -> dict[str, McpServer]:
         """The outside servers whose tools the task has. An `[mcp.NAME]` table replaces the one of its name.

@@ -9,6 +9,7 @@ import pytest
 from rollcage.errors import BoxError, UsageError
 from rollcage.records.task import BoxSpec, Network
 from rollcage.specs.box import Box
+from rollcage.testing.sockets import ECHO_CLIENT, echo_server
 from rollcage.testing.suite import Suite, sync
 
 _HEARTBEAT = "while :; do echo . >> beat; sleep 0.05; done"
@@ -24,7 +25,7 @@ class RuntimeSuite(Suite):
     @asynccontextmanager
     async def box(self, **changes: object) -> AsyncIterator[Box]:
         async with self.started() as runtime:
-            box = await runtime.open(self.spec.model_copy(update=changes))
+            box = await runtime.open(runtime.adapt(self.spec.model_copy(update=changes)))
             try:
                 yield box
             finally:
@@ -69,7 +70,7 @@ class RuntimeSuite(Suite):
     async def test_commands_start_in_the_workdir_or_cwd(self) -> None:
         async with self.box() as box:
             assert (await box.run("mkdir sub; pwd")).stdout == f"{box.workdir}\n"
-            assert (await box.run("pwd", cwd="sub")).stdout == f"{box.workdir}/sub\n"
+            assert (await box.run("pwd", cwd="sub")).stdout == f"{box.workdir.rstrip('/')}/sub\n"
 
     @sync
     async def test_large_input_and_scripts_arrive(self) -> None:
@@ -163,7 +164,7 @@ class RuntimeSuite(Suite):
     @sync
     async def test_boxes_are_fresh_and_run_commands_at_once(self) -> None:
         async with self.started() as runtime:
-            one, two = await asyncio.gather(runtime.open(self.spec), runtime.open(self.spec))
+            one, two = await asyncio.gather(*(runtime.open(runtime.adapt(self.spec)) for _ in range(2)))
             try:
                 waiter = one.run("until [ -e flag ]; do sleep 0.05; done", timeout=30)
                 results = await asyncio.gather(waiter, one.run("touch flag"))
@@ -183,10 +184,60 @@ class RuntimeSuite(Suite):
             with pytest.raises(BoxError):
                 await box.run("true")
 
+    @sync
+    async def test_a_shared_program_runs(self, tmp_path: Path) -> None:
+        (tmp_path / "tool").write_text("#!/bin/sh\necho ran")
+        (tmp_path / "tool").chmod(0o755)
+        async with self.box() as box:
+            assert (await box.run([await box.share(tmp_path / "tool")])).stdout == "ran\n"
+
+    @sync
+    async def test_it_reaches_the_host_port_that_it_is_given_under_any_policy(self) -> None:
+        async with echo_server() as port, self.box() as box:
+            host, _, inner = (await box.reach_host(port)).rpartition(":")
+            if self.supports("network"):
+                await box.set_network(Network(mode="none"))
+            data = os.urandom(3_000_000)
+            await box.write("sent", data)
+            result = await box.run(["bash", "-c", ECHO_CLIENT, host, inner, str(len(data))], timeout=120)
+            assert (result.exit_code, await box.read("received") == data) == (0, True)
+
+            connection = await box.dial(host, int(inner))
+            await connection.write(b"ping")
+            assert await anext(connection.output()) == ("stdout", b"ping")
+            await connection.kill()
+
+    @sync
+    async def test_a_missing_workdir_is_created_if_it_supports_one(self) -> None:
+        if self.supports("workdir"):
+            async with self.box(workdir="/tmp/new/place") as box:
+                assert (await box.run("touch a && pwd")).stdout == f"{box.workdir}\n" == "/tmp/new/place\n"
+
+    @sync
+    async def test_a_sealed_folder_is_out_of_an_earlier_processs_reach_and_services_survive(self) -> None:
+        forge = 'while :; do for r in "" /proc/[0-9]*/root; do echo no >"$r$0/reward"; done; done 2>&-'
+        async with self.box() as box:
+            folder = f"{box.tmpdir}/out"
+            await box.run(["bash", "-c", f'mkdir "$0"; touch beat; ({forge}) & ({_HEARTBEAT}) &', folder])
+            async with box.sealed(folder) as view:
+                await view.run(["sh", "-c", 'echo honest > "$0/reward"; sleep 0.5; touch graded', folder])
+                assert view is box or await view.read(f"{folder}/reward") == b"honest\n"
+                assert await self.beats(view)
+            assert await box.read("graded") == b""
+
+    def supports(self, name: str) -> bool:
+        return name in self.choose(self.table).cls.supports
+
     def test_it_refuses_exactly_what_it_does_not_support(self) -> None:
         runtime = self.choose(self.table).build()
-        runtime.check(self.spec)
-        for name, value in {"image": "any", "gpus": 1, "network": Network(mode="none")}.items():
+        runtime.check(runtime.adapt(self.spec))
+        for name, value in {
+            "image": "any",
+            "gpus": 1,
+            "network": Network(mode="none"),
+            "workdir": "/a",
+            "os": "windows",
+        }.items():
             if name not in runtime.supports:
                 with pytest.raises(UsageError, match=name):
                     runtime.check(self.spec.model_copy(update={name: value}))

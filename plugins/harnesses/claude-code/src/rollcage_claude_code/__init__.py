@@ -52,6 +52,7 @@ class ClaudeCode(rc.Harness):
 
     config: Config
     box = "required"
+    supports_skills = True
 
     async def start(self, run: rc.RunContext) -> None:
         config = self.config
@@ -84,7 +85,12 @@ class ClaudeCode(rc.Harness):
     ) -> list[str]:
         config = self.config
         options = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
-        options += ["--dangerously-skip-permissions", "--disable-slash-commands", "--setting-sources", ""]
+        options.append("--dangerously-skip-permissions")
+        if skills := rollout.task.skills_dir:
+            await box.run(["sh", "-c", 'mkdir -p "$1" && cp -R "$0/." "$1"', skills, f"{home}/skills"])
+        options += (
+            ["--setting-sources=user"] if skills else ["--disable-slash-commands", "--setting-sources", ""]
+        )
         options += ["--strict-mcp-config", f"--model={rollout.model.name.removeprefix('anthropic/')}"]
         if config.tools is not None:
             options += ["--tools", ",".join(config.tools)]

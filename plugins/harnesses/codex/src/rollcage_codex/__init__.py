@@ -46,6 +46,7 @@ class Codex(rc.Harness):
 
     config: Config
     box = "required"
+    supports_skills = True
 
     async def start(self, run: rc.RunContext) -> None:
         self._program = program(self.config.version, run.notice).using(self.config.binary)
@@ -59,6 +60,8 @@ class Codex(rc.Harness):
         assert box
         gateway = await rollout.connect(is_side=_is_side)
         home = f"{box.tmpdir}/codex-{rollout.trace.id}"
+        if skills := rollout.task.skills_dir:
+            await box.run(["sh", "-c", 'mkdir -p "$1" && cp -R "$0/." "$1"', skills, f"{home}/skills"])
         if config.base_prompt:
             await box.write(f"{home}/base-prompt.md", config.base_prompt)
         await box.write(f"{home}/config.toml", settings(config, rollout, gateway, home))

@@ -4,6 +4,9 @@ import rollcage as rc
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, the least that the large providers take
+_LIST_SKILLS = (
+    """for f in "$0"/*/SKILL.md; do [ -f "$f" ] && echo "$f" && sed -n '2,/^---/p' "$f" | head -20; done"""
+)
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
@@ -18,9 +21,17 @@ class Default(rc.Harness):
 
     config: Config
     box = "optional"
+    supports_skills = True
 
     async def run(self, rollout: rc.Rollout) -> None:
         messages = rollout.task.messages
+        if rollout.box and rollout.task.skills_dir:
+            listing = await rollout.box.run(
+                ["sh", "-c", _LIST_SKILLS, rollout.task.skills_dir], max_output=20_000
+            )
+            if listing.stdout:
+                text = f"Skills: read a skill's file before work that it covers.\n\n{listing.stdout}"
+                messages.insert(0, rc.Message(role="system", content=text))
         if self.config.system_prompt:
             messages.insert(0, rc.Message(role="system", content=self.config.system_prompt))
         while (reply := await rollout.model.complete(messages, rollout.tools.specs)).tool_calls:

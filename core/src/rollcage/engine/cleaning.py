@@ -1,0 +1,33 @@
+"""Removing what runs that were killed left behind."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from itertools import groupby
+
+from rollcage.errors import describe
+from rollcage.specs.runtime import Resource, Runtime
+
+_AT_ONCE = 8
+
+
+async def sweep(
+    runtime: Runtime, is_wanted: Callable[[Mapping[str, str]], bool], *, dry_run: bool = False
+) -> tuple[list[str], list[str]]:
+    """The names of the resources that were removed, and what went wrong with the others."""
+    removed: list[str] = []
+    problems: list[str] = []
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def remove(resource: Resource) -> None:
+        async with slots:
+            try:
+                if not dry_run:
+                    await resource.remove()
+                removed.append(f"{resource.kind} {resource.name}")
+            except Exception as error:
+                problems.append(f"{resource.kind} {resource.name}: {describe(error)}")
+
+    wanted = [resource for resource in await runtime.resources() if is_wanted(resource.labels)]
+    for _, alike in groupby(wanted, lambda resource: resource.kind):
+        await asyncio.gather(*map(remove, alike))
+    return removed, problems

@@ -1,0 +1,71 @@
+"""The relay. Its arguments are words:
+
+adopt        become the parent of orphans, where no namespace would end them with the box
+stop-init    at the end, tell process 1 to stop
+remove=PATH  at the end, remove this folder
+enter=PID    serve from within the box of that process (see sealing.py)
+seal=PATH    with `enter`, a folder to make private
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import children, frames
+from .streams import Relay
+
+PATIENCE = 900.0
+"""Seconds without a frame after which the host counts as gone. It pings far more often."""
+
+
+def main() -> None:
+    words = sys.argv[1:]
+
+    def values(name: str) -> list[str]:
+        return [word.partition("=")[2] for word in words if word.startswith(f"{name}=")]
+
+    (pid,) = values("enter") or ["self"]
+    # Python has by now added to its own variables.
+    with open(f"/proc/{pid}/environ", "rb") as file:
+        env = {
+            name: value for name, _, value in (e.partition(b"=") for e in file.read().split(b"\0")) if name
+        }
+    _raise_descriptor_limit()
+    aliases, on_become = {}, None
+    if pid != "self" or "adopt" in words:
+        from . import sealing
+
+        if pid == "self":
+            sealing.adopt_orphans()
+        else:
+            aliases, on_become = sealing.enter(pid, values("seal")), sealing.keep_mark
+    relay = Relay(env, aliases, on_become, PATIENCE)
+    shell = "bash" if any(os.access(f"{folder}/bash", os.X_OK) for folder in ("/bin", "/usr/bin")) else "sh"
+    relay.outbox += frames.MAGIC
+    relay.send(frames.HELLO, 0, b"%d %s %s" % (os.getpid(), shell.encode(), os.getcwdb()))
+    try:
+        relay.serve()
+    except OSError:
+        pass
+    finally:
+        if os.getpid() != 1:  # The end of process 1 ends the rest.
+            for stream in relay.streams.values():
+                if stream.pid:
+                    children.kill_tree(stream.pid)
+        if "adopt" in words:
+            children.kill_tree(os.getpid())
+        if "stop-init" in words:
+            os.kill(1, 15)
+        for folder in values("remove"):
+            os.execv("/bin/sh", ["sh", "-c", 'chmod -R u+rwx -- "$0" 2>/dev/null; rm -rf -- "$0"', folder])
+    os._exit(0)
+
+
+def _raise_descriptor_limit() -> None:
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * frames.MAX_ACCEPTED
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

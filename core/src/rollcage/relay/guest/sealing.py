@@ -1,0 +1,94 @@
+"""Joining a running box with some folders made private, so that a grader's output cannot be forged.
+
+The caller has the privilege to mount, which the box lacks, and gives it up before it serves. It keeps one
+harmless capability that the box also lacks. The kernel then lets no earlier process of the box trace it or
+reach its folders through /proc.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+_MARK = 28  # CAP_LEASE
+_CLONE_NEWNS, _NS_GET_USERNS = 0x20000, 0xB701
+_MS_NOSUID_NODEV, _MS_REC_SLAVE = 0x6, 0x84000
+_PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_CAPBSET_DROP = 4, 8, 24
+_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT, _RAISE = 36, 38, 47, 2
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def enter(pid: str, folders: list[str]) -> dict[bytes, bytes]:
+    """Return for each folder a path that leads to it even if the box removes or renames its mount point."""
+    with open(f"/proc/{pid}/status", "rb") as file:
+        status = dict(line.split(b":", 1) for line in file)
+    root, workdir = os.open(f"/proc/{pid}/root", os.O_PATH), os.readlink(f"/proc/{pid}/cwd")
+    spaces = {
+        name: os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("net", "uts", "ipc", "pid", "mnt")
+    }
+    spaces = {"user": _call("ioctl", spaces["mnt"], ctypes.c_ulong(_NS_GET_USERNS)), **spaces}
+    foreign = [
+        s for name, s in spaces.items() if os.fstat(s).st_ino != os.stat(f"/proc/self/ns/{name}").st_ino
+    ]
+    sys.meta_path.clear()  # From here on, an import would run the box's files.
+    for space in foreign:
+        _call("setns", space, 0)
+    os.fchdir(root)
+    os.chroot(".")
+    for descriptor in (root, *spaces.values()):
+        os.close(descriptor)
+    _call("unshare", _CLONE_NEWNS)
+    _call("mount", None, b"/", None, ctypes.c_ulong(_MS_REC_SLAVE), None)
+    aliases = {}
+    for folder in map(os.fsencode, folders):
+        os.makedirs(folder, exist_ok=True)
+        _call("mount", b"tmpfs", folder, b"tmpfs", ctypes.c_ulong(_MS_NOSUID_NODEV), b"mode=777")
+        aliases[folder] = b"/proc/self/fd/%d" % os.open(folder, os.O_PATH)
+    os.chdir(workdir if os.path.isdir(workdir) else "/")
+    _limit_capabilities(int(status[b"CapPrm"], 16) | 1 << _MARK)
+    if int(status.get(b"NoNewPrivs", b"0")):
+        _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    _prctl(_PR_SET_KEEPCAPS, 1)
+    _prctl(_PR_SET_DUMPABLE, 0)
+    if child := os.fork():  # Only a child is in the box's process namespace.
+        os.waitpid(child, 0)
+        os._exit(0)
+    return aliases
+
+
+def keep_mark() -> None:
+    """Carry the mark across a change of user and an exec."""
+    _set_capabilities(1 << _MARK)
+    _prctl(_PR_CAP_AMBIENT, _RAISE, _MARK)
+
+
+def _limit_capabilities(kept: int) -> None:
+    for capability in range(64):
+        if not kept >> capability & 1 and _prctl(_PR_CAPBSET_DROP, capability, check=False):
+            if ctypes.get_errno() != 22:  # EINVAL: past the last one
+                raise OSError(ctypes.get_errno(), "cannot give up a capability")
+            break
+    _set_capabilities(kept)
+
+
+def _set_capabilities(kept: int) -> None:
+    low, high = kept & 0xFFFFFFFF, kept >> 32
+    sets = (ctypes.c_uint32 * 6)(low, low, 1 << _MARK, high, high, 0)  # effective, permitted, inheritable
+    _call("capset", (ctypes.c_uint32 * 2)(0x20080522, 0), sets)
+
+
+def _prctl(option: int, first: int, second: int = 0, *, check: bool = True) -> int:
+    arguments = [option, *map(ctypes.c_ulong, (first, second, 0, 0))]
+    return _call("prctl", *arguments) if check else int(_libc.prctl(*arguments))
+
+
+def _call(name: str, *arguments: object) -> int:
+    if (result := int(getattr(_libc, name)(*arguments))) < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result

@@ -1,0 +1,93 @@
+import asyncio
+import os
+from pathlib import Path
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage_bubblewrap import images
+from rollcage_bubblewrap.box import BubbleBox
+from rollcage_bubblewrap.launcher import Launcher
+from rollcage_bubblewrap.roots import Root, folder_root, host_root
+
+__all__ = ["Bubblewrap"]
+
+_UNLIMITED = frozenset({"cpus", "memory_mb", "disk_mb", "pids"})
+
+
+class Bubblewrap(rc.Sandbox):
+    """Runs commands in Linux namespaces, over a private copy of a root folder or an image."""
+
+    class Config(rc.Sandbox.Config):
+        root: Path | None = None
+        """A root folder, which replaces each task's image."""
+        mounts: list[str] = Field(default_factory=list)
+        """Host folders that boxes can read, at the same paths."""
+        host_network: bool = False
+
+    config: Config
+    supports = frozenset({"image", "dockerfile", "workdir", "user", "env", "network"}) | _UNLIMITED
+
+    def __init__(self, config: Config | None = None, /, **options: object) -> None:
+        super().__init__(config, **options)
+        self._asked: set[str] = set()
+
+    def adapt(self, spec: rc.BoxSpec) -> rc.BoxSpec:
+        if self.config.root and not self.config.image:
+            self.config = self.config.model_copy(update={"image": str(self.config.root)})
+        if spec.image and not self.config.image and not images.is_reference(spec.image):
+            raise rc.UsageError(
+                f"its image {spec.image!r} is a path on the host, which only runtime.image may be"
+            )
+        return super().adapt(spec)
+
+    def check(self, spec: rc.BoxSpec) -> None:
+        super().check(spec)
+        if spec.user not in (None, "root", "0"):
+            raise rc.UsageError(f"its boxes have no user but root, so none can be '{spec.user}'")
+        if self.config.host_network and "network" in spec.needs:
+            raise rc.UsageError("with runtime.host_network it cannot enforce a network policy")
+        images.check(spec)
+        self._asked |= spec.needs & _UNLIMITED
+
+    async def start(self, run: rc.RunContext) -> None:
+        await super().start(run)
+        if self._asked:
+            run.notice(f"The bubblewrap runtime cannot limit {', '.join(sorted(self._asked))}.")
+        mounts = [os.path.abspath(os.path.expanduser(mount)) for mount in self.config.mounts]
+        for mount in mounts:
+            if not os.path.exists(mount):
+                raise rc.UsageError(f"runtime.mounts names {mount}, which does not exist.")
+        self._launcher = await Launcher.find(mounts, run.private, self.config.host_network)
+
+    def build_key(self, spec: rc.BoxSpec) -> str | None:
+        return spec.image or spec.dockerfile
+
+    async def build(self, spec: rc.BoxSpec) -> Root:
+        if spec.image == "host":
+            return await asyncio.to_thread(host_root)
+        if spec.image and images.is_folder(spec.image):
+            return folder_root(Path(spec.image).expanduser().resolve(), {})
+        folder, config = await images.unpacked(spec)
+        if config.get("User") not in (None, "", "root", "0") or config.get("Entrypoint"):
+            self.run.notice("The bubblewrap runtime ignores an image's USER and ENTRYPOINT.")
+        return folder_root(folder, config)
+
+    async def open(self, spec: rc.BoxSpec) -> rc.Box:
+        root = await self.built(spec)
+        box = BubbleBox(spec, self._launcher)
+        try:
+            await box.start(root)
+        except BaseException:
+            await box.close()
+            raise
+        return box
+
+    async def doctor(self) -> str:
+        launcher = await Launcher.find([], (), False)
+        return f"{launcher.version} opens a box. {images.advice()}"
+
+
+@rc.hookimpl
+def rollcage_runtime() -> type[rc.Runtime]:
+    return Bubblewrap

@@ -1,0 +1,73 @@
+"""One set of namespaces, with the relay as its first process."""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import rollcage as rc
+from rollcage_bubblewrap.launcher import KIT, PROGRAMS, Launcher
+from rollcage_bubblewrap.roots import Root
+
+
+class BubbleBox(rc.RelayBox):
+    grace = 10.0  # bubblewrap exits once the kernel has ended every process of the box.
+
+    def __init__(self, spec: rc.BoxSpec, launcher: Launcher) -> None:
+        super().__init__(spec)
+        self._launcher = launcher
+
+    async def start(self, root: Root) -> None:
+        launcher = self._launcher
+        with open(os.memfd_create("info"), "rb") as info:
+            argv = launcher.argv(root, launcher.kit.argv(KIT), ["--info-fd", str(info.fileno())])
+            env = {"PATH": os.environ.get("PATH", os.defpath)}
+            await self.attach(
+                await rc.HostProcess.start(argv, env=env, pass_fds=[info.fileno()], watched=False)
+            )
+            self._host_pid = json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"]
+        await self.set_network(self.spec.setup_network or rc.Network())
+
+    async def set_network(self, network: rc.Network) -> None:
+        if not self._launcher.host_network:
+            await self.proxy(None if network.mode == "none" else network)
+        elif network.mode != "public":
+            raise rc.BoxError("a box on the host's network cannot be restricted", retryable=False)
+
+    async def share(self, path: Path) -> str:
+        programs = self._launcher.programs
+        if not path.is_relative_to(programs):
+            path = await asyncio.to_thread(_staged, path, programs)
+        return f"{PROGRAMS}/{path.relative_to(programs)}"
+
+    async def start_sealed(self, words: Sequence[str]) -> rc.Process | None:
+        kit = self._launcher.kit
+        program, *arguments = kit.argv(str(kit.folder), [f"enter={self._host_pid}", *words])
+        if "--library-path" not in arguments:
+            return None
+        # The box can come by the file that this process runs. It must be a copy, and not the host's.
+        with open(os.memfd_create("relay"), "wb", buffering=0) as copy:
+            copy.write(Path(program).read_bytes())
+            argv = [f"/proc/self/fd/{copy.fileno()}", *arguments]
+            return await rc.HostProcess.start(argv, env={}, pass_fds=[copy.fileno()], watched=False)
+
+
+def _staged(path: Path, programs: Path) -> Path:
+    """A running box can be shown only what is put in a folder that it already has."""
+    facts = [
+        (str(file), file.stat().st_mtime_ns) for file in sorted([path, *path.rglob("*")]) if file.exists()
+    ]
+    folder = programs / f"own-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=programs) as scratch:
+            copy = Path(scratch, "draft", path.name)
+            copy.parent.mkdir()
+            shutil.copytree(path, copy, symlinks=True) if path.is_dir() else shutil.copy(path, copy)
+            with suppress(OSError):  # Another rollout was quicker.
+                copy.parent.rename(folder)
+    return folder / path.name
