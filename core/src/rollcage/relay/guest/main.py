@@ -3,6 +3,7 @@
 adopt        become the parent of orphans, where no namespace would end them with the box
 stop-init    at the end, tell process 1 to stop
 remove=PATH  at the end, remove this folder
+unset=NAME   keep this variable of its own from commands
 enter=PID    serve from within the box of that process (see sealing.py)
 seal=PATH    with `enter`, a folder to make private
 """
@@ -31,6 +32,8 @@ def main() -> None:
         env = {
             name: value for name, _, value in (e.partition(b"=") for e in file.read().split(b"\0")) if name
         }
+    for unwanted in values("unset"):
+        env.pop(unwanted.encode(), None)
     _raise_descriptor_limit()
     aliases, on_become = {}, None
     if pid != "self" or "adopt" in words:
