@@ -1,0 +1,163 @@
+import os
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import cached_property, partial
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
+
+import rollcage as rc
+from rollcage_docker import commands, compose_file, compose_rules
+from rollcage_docker.box import LoneBox
+from rollcage_docker.compose_box import ComposeBox
+from rollcage_docker.engine import Engine, in_thread, settled
+from rollcage_docker.images import Images, Recipe
+from rollcage_docker.project import Project, with_images
+from rollcage_docker.site import SUBNET_BITS, Site
+
+__all__ = ["Docker"]
+
+_UNENFORCED = frozenset({"disk_mb", "gpu_types"})
+_COMPOSE = "install the compose plugin, version 2.17 or later"
+
+
+class Docker(rc.Sandbox):
+    """Runs each rollout in a Docker container, with the sidecars of its compose file."""
+
+    class Config(rc.Sandbox.Config):
+        trust_compose: bool = False
+        """Lets compose files ask for the host: privileges, its namespaces, its files."""
+        compose_subnets: str = "10.207.0.0/16"
+        """Where compose networks get their addresses."""
+
+        resumable = frozenset({"compose_subnets"})
+
+        @field_validator("compose_subnets")
+        @classmethod
+        def _holds_a_subnet(cls, value: str) -> str:
+            if IPv4Network(value).prefixlen > SUBNET_BITS:
+                raise ValueError(f"it must be a /{SUBNET_BITS} or larger")
+            return value
+
+    config: Config
+    supports = _UNENFORCED | {
+        *("image", "dockerfile", "compose", "workdir", "user", "env", "network"),
+        *("cpus", "memory_mb", "pids", "gpus"),
+    }
+
+    def __init__(self, config: Config | None = None, /, **options: object) -> None:
+        super().__init__(config, **options)
+        self._engine: Engine | None = None
+        self._site: Site | None = None
+        self._resolved: dict[str, dict[str, Any]] = {}
+
+    def check(self, spec: rc.BoxSpec) -> None:
+        super().check(spec)
+        if spec.dockerfile and not spec.image and not os.path.isfile(spec.dockerfile):
+            raise rc.UsageError(f"there is no Dockerfile {spec.dockerfile}")
+        if spec.compose:
+            self._resolve(spec)
+
+    async def start(self, run: rc.RunContext) -> None:
+        await super().start(run)
+        engine = await self._connect()
+        kit = await in_thread(partial(rc.RelayKit.build, engine.info["Architecture"]))
+        self._site = Site(engine, run, kit, IPv4Network(self.config.compose_subnets))
+        self._images = Images(engine)
+
+    def build_key(self, spec: rc.BoxSpec) -> Hashable:
+        return spec.model_dump_json() if spec.compose else (spec.image, spec.image or spec.dockerfile)
+
+    async def build(self, spec: rc.BoxSpec) -> str | dict[str, Any]:
+        if spec.compose:
+            try:
+                resolved = await in_thread(partial(self._resolve, self._fitted(spec)))
+            except rc.UsageError as error:
+                raise rc.BoxError(str(error), retryable=False) from None
+            return await with_images(resolved, self._images)
+        dockerfile = Path(os.path.abspath(spec.dockerfile or ""))
+        return await self._images.get(spec.image or Recipe(dockerfile, dockerfile.parent))
+
+    async def open(self, spec: rc.BoxSpec) -> rc.Box:
+        assert self._site, "the runtime has not started"
+        built, spec = await self.built(spec), self._fitted(spec)
+        box: LoneBox | ComposeBox
+        if spec.compose:
+            project = Project(self._site, self._compose or (), built, trusted=self.config.trust_compose)
+            box = ComposeBox(spec, self._site, project)
+        else:
+            box = LoneBox(spec, self._site)
+        try:
+            await (box.start(built) if isinstance(box, LoneBox) else box.start())
+        except BaseException:
+            with suppress(rc.BoxError):  # The first failure says more, and `close` tries again.
+                await settled(box.close())
+            raise
+        return box
+
+    async def resources(self) -> list[rc.Resource]:
+        return await (await self._connect()).resources(list(rc.RunContext(id="").labels))
+
+    async def close(self) -> None:
+        site, engine, self._site, self._engine = self._site, self._engine, None, None
+        try:
+            if site:
+                await settled(site.close())
+        except rc.BoxError as error:
+            self.run.notice(f"Cannot remove all that this run made: {error}. Run `rollcage clean` later.")
+        finally:
+            if engine:
+                engine.api.close()
+
+    async def doctor(self) -> str:
+        engine = await self._connect()
+        said = [f"Docker {engine.info['ServerVersion']} answers at {engine.host}."]
+        if not await in_thread(partial(commands.find, "buildx")):
+            said.append("For Dockerfiles in BuildKit's syntax, install the buildx plugin.")
+        if not await in_thread(lambda: self._compose):
+            said.append(f"For tasks with a compose file, {_COMPOSE}.")
+        return " ".join(said)
+
+    async def _connect(self) -> Engine:
+        self._engine = self._engine or await Engine.connect()
+        return self._engine
+
+    @cached_property
+    def _compose(self) -> list[str] | None:
+        return commands.find("compose")
+
+    def _resolve(self, spec: rc.BoxSpec) -> dict[str, Any]:
+        if (key := spec.model_dump_json()) not in self._resolved:
+            if not self._compose:
+                raise rc.UsageError(f"its compose file needs `docker compose`; {_COMPOSE}")
+            project = compose_file.resolve(spec, self._compose)
+            main = project["services"]["main"]
+            if spec.image and ("build" in main or self.config.image):
+                main.pop("build", None)
+                main["image"] = spec.image
+            compose_rules.check(spec, project, trusted=self.config.trust_compose)
+            self._resolved[key] = project
+        return self._resolved[key]
+
+    def _fitted(self, spec: rc.BoxSpec) -> rc.BoxSpec:
+        """The spec within what the engine can do, with a notice for each difference."""
+        assert self._engine, "the runtime has not started"
+        info = self._engine.info
+        lacks = {
+            name
+            for name, key in {"memory_mb": "MemoryLimit", "pids": "PidsLimit"}.items()
+            if not info.get(key)
+        }
+        for name in sorted(spec.needs & (_UNENFORCED | lacks)):
+            self.run.notice(f"The docker runtime does not enforce {name}.")
+        if (spec.cpus or 0) > (cpus := info["NCPU"]):  # Docker would refuse the container.
+            self.run.notice(f"Docker has {cpus} CPUs, so tasks that ask for more get {cpus}.")
+            return spec.model_copy(update={"cpus": float(cpus)})
+        return spec
+
+
+@rc.hookimpl
+def rollcage_runtime() -> type[rc.Runtime]:
+    return Docker

@@ -1,0 +1,136 @@
+"""The boxes of a compose project: `main`, and each service by its name."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import rollcage as rc
+from rollcage_docker.box import ContainerBox
+from rollcage_docker.engine import settled
+from rollcage_docker.project import Project
+from rollcage_docker.site import Site
+
+
+class ComposeBox(ContainerBox):
+    """The service `main`. Closing it removes the whole project."""
+
+    def __init__(self, spec: rc.BoxSpec, site: Site, project: Project) -> None:
+        super().__init__(spec, site)
+        self._project = project
+        self._sidecars: dict[str, ContainerBox] = {}
+        self._stopped: set[str] = set()
+        self._joining = asyncio.Lock()
+        self._removal: asyncio.Task[None] | None = None
+        self._whole = self  # The copies that `as_user` makes must not close a second time.
+
+    async def start(self) -> None:
+        network = self.spec.setup_network or rc.Network()
+        await self._project.up(network)
+        self.container = self._project.containers["main"]
+        await self.join()
+        await self._set_proxy(network)
+
+    async def set_network(self, network: rc.Network) -> None:
+        await self._project.connect(network.mode == "public")
+        if "main" not in self._stopped:
+            await self._set_proxy(network)
+
+    def service(self, name: str) -> rc.Box:
+        if name not in self._project.containers:
+            known = ", ".join(sorted(self._project.containers))
+            raise rc.BoxError(f"the compose file has no service '{name}', only {known}", retryable=False)
+        whole = self._whole
+        box = _Service(partial(whole._reach, name), partial(whole._stop, name), self.user)
+        box.workdir, box.shell = (self.workdir, self.shell) if name == "main" else (".", "sh")
+        return box if name == "main" else box.as_user(None)
+
+    async def close(self) -> None:
+        self._removal = self._removal or asyncio.create_task(self._remove())
+        await asyncio.shield(self._removal)
+
+    async def _set_proxy(self, network: rc.Network) -> None:
+        await self.proxy(network if network.mode == "allowlist" else None, direct=self._project.hosts)
+
+    async def _reach(self, name: str) -> rc.Box:
+        async with self._joining:
+            if name in self._stopped or self._removal:
+                raise rc.BoxError(f"the service '{name}' is closed")
+            if name == "main":
+                return self
+            if name not in self._sidecars:
+                box = ContainerBox(rc.BoxSpec(), self.site, self._project.containers[name])
+                await settled(self._join(name, box))
+            return self._sidecars[name]
+
+    async def _join(self, name: str, box: ContainerBox) -> None:
+        try:
+            await box.join()
+        except rc.BoxError as error:
+            await box.close()
+            raise rc.BoxError(f"cannot enter the service '{name}': {error}") from None
+        self._sidecars[name] = box
+
+    async def _stop(self, name: str) -> None:
+        # The relay goes first, so that its end does not count as a failure.
+        self._stopped.add(name)
+        if name == "main":
+            await super().close()
+        elif name in self._sidecars:
+            await self._sidecars[name].close()
+        await self._project.stop(name)
+
+    async def _remove(self) -> None:
+        try:
+            async with self._joining:
+                await asyncio.gather(super().close(), *(box.close() for box in self._sidecars.values()))
+        finally:
+            await self._project.remove()
+
+
+class _Service(rc.Box):
+    """Enters its container on first use."""
+
+    def __init__(
+        self, reach: Callable[[], Awaitable[rc.Box]], stop: Callable[[], Awaitable[None]], user: str | None
+    ) -> None:
+        self._reach, self._stop, self._user = reach, stop, user
+
+    async def _box(self) -> rc.Box:
+        box = await self._reach()
+        self.workdir = box.workdir
+        return box.as_user(self._user)
+
+    def as_user(self, user: str | None) -> rc.Box:
+        other = _Service(self._reach, self._stop, user)
+        other.workdir, other.shell = self.workdir, self.shell
+        return other
+
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        stdin: bool = False,
+    ) -> rc.Process:
+        return await (await self._box()).spawn(argv, env=env, cwd=cwd, stdin=stdin)
+
+    async def read(self, path: str, **options: Any) -> bytes:
+        return await (await self._box()).read(path, **options)
+
+    async def write(self, path: str, data: bytes | str) -> None:
+        await (await self._box()).write(path, data)
+
+    async def dial(self, host: str, port: int) -> rc.Process:
+        return await (await self._box()).dial(host, port)
+
+    async def reach_host(self, port: int) -> str:
+        return await (await self._box()).reach_host(port)
+
+    async def share(self, path: Path) -> str:
+        return await (await self._box()).share(path)
+
+    async def close(self) -> None:
+        await settled(self._stop())

@@ -1,0 +1,108 @@
+"""Pulling an image, or building it under a tag that names its content."""
+
+import asyncio
+import hashlib
+import os
+import stat
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import rollcage as rc
+from rollcage_docker import commands
+from rollcage_docker.engine import Engine, Refusal, in_thread
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dockerfile: Path
+    context: Path
+    args: tuple[tuple[str, str], ...] = ()
+    target: str | None = None
+
+    def tag(self) -> str:
+        from docker.utils.build import exclude_paths
+
+        ignore, patterns = self.context / ".dockerignore", []
+        # BuildKit prefers a list that is named after the Dockerfile, and the classic builder does not.
+        if ignore.exists() and not Path(f"{self.dockerfile}.dockerignore").exists():
+            lines = map(str.strip, ignore.read_text(errors="replace").splitlines())
+            patterns = [line for line in lines if line and not line.startswith("#")]
+        digest = hashlib.sha256(repr((self.dockerfile.read_bytes(), self.args, self.target)).encode())
+        for name in sorted(exclude_paths(str(self.context), patterns)):
+            path, content = self.context / name, ""
+            if stat.S_ISLNK(mode := path.lstat().st_mode):
+                content = os.readlink(path)
+            elif stat.S_ISREG(mode):
+                with path.open("rb") as file:
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
+            digest.update(repr((name, mode, content)).encode())
+        return f"rollcage-build:{digest.hexdigest()[:24]}"
+
+
+class Images:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._locks: dict[str, asyncio.Lock] = {}
+
+    async def get(self, source: str | Recipe) -> str:
+        """The name of an image that the engine now has."""
+        if isinstance(source, str):
+            return await self._ensure(source, partial(self._pull, source))
+        try:
+            tag = await in_thread(source.tag)
+        except OSError as error:
+            raise rc.BoxError(f"cannot build {source.dockerfile}: {error}", retryable=False) from None
+        return await self._ensure(tag, partial(self._build, source, tag))
+
+    async def _ensure(self, name: str, obtain: Callable[[], Awaitable[None]]) -> str:
+        async with self._locks.setdefault(name, asyncio.Lock()):  # Tasks in two folders can share an image.
+            try:
+                await self._engine.call(self._engine.api.inspect_image, name)
+            except Refusal:
+                await obtain()
+        return name
+
+    async def _pull(self, name: str) -> None:
+        await self._follow(lambda api: api.pull(name, stream=True, decode=True), f"cannot pull {name}")
+
+    async def _build(self, recipe: Recipe, tag: str) -> None:
+        failure = f"cannot build {recipe.dockerfile}"
+        if buildx := await in_thread(partial(commands.find, "buildx")):
+            words = ["build", "--load", "--progress=plain", f"--tag={tag}", f"--file={recipe.dockerfile}"]
+            words += [f"--build-arg={name}={value}" for name, value in recipe.args]
+            words += [f"--target={recipe.target}"] if recipe.target else []
+            await commands.run([*buildx, *words, str(recipe.context)], failure)
+            return
+        if any(mark in recipe.dockerfile.read_bytes() for mark in (b"<<", b"--chmod", b"--mount", b"--link")):
+            failure += " (if it uses BuildKit's syntax, install Docker's buildx plugin)"
+        options = {"tag": tag, "buildargs": dict(recipe.args), "target": recipe.target, "decode": True}
+        options |= {"dockerfile": str(recipe.dockerfile), "rm": True, "forcerm": True}
+        await self._follow(lambda api: api.build(str(recipe.context), **options), failure)
+
+    async def _follow(self, begin: Callable[[Any], Iterable[dict[str, Any]]], failure: str) -> None:
+        from docker.types import CancellableStream
+
+        responses: list[Any] = []
+
+        def read() -> None:
+            with self._engine.client() as api:
+                api.hooks["response"].append(lambda response, **_: responses.append(response))
+                log = ""
+                for event in begin(api):
+                    log = (log + event.get("stream", "") + event.get("error", ""))[-commands.TAIL :]
+                    if "error" in event:
+                        raise rc.BoxError(f"{failure}:\n{log.strip()}")
+
+        try:
+            await self._engine.call(read)
+        except Refusal as refusal:
+            raise rc.BoxError(f"{failure}: {refusal}") from None
+        except asyncio.CancelledError:
+            for response in responses:
+                with suppress(Exception):  # The engine stops the work when its client hangs up.
+                    CancellableStream(None, response).close()
+            raise

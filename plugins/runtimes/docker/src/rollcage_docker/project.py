@@ -1,0 +1,179 @@
+"""One rollout's copy of a compose file: its containers, networks and volumes."""
+
+import asyncio
+import copy
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import rollcage as rc
+from rollcage_docker import commands
+from rollcage_docker.compose_file import LOGS
+from rollcage_docker.compose_rules import is_ours
+from rollcage_docker.engine import Refusal, new_name, settled
+from rollcage_docker.images import Images, Recipe
+from rollcage_docker.site import MOUNT, Site
+
+_LABEL = "rollcage-project"
+
+
+async def with_images(resolved: dict[str, Any], images: Images) -> dict[str, Any]:
+    """The same project, with each service naming an image that the engine has."""
+    project = copy.deepcopy(resolved)
+    services, built = project["services"].values(), {}
+    for service in services:
+        if build := json.loads(json.dumps(service.pop("build", None)).replace("$$", "$")):
+            context = Path(build["context"])
+            args = tuple((name, value) for name, value in build.get("args", {}).items() if value is not None)
+            recipe = Recipe(
+                context / build.get("dockerfile", "Dockerfile"), context, args, build.get("target")
+            )
+            built[service.get("image")] = tag = await images.get(recipe)
+            service["image"] = tag
+    for service in services:
+        service["image"] = await images.get(built.get(service["image"], service["image"]))
+    return project
+
+
+class Project:
+    def __init__(self, site: Site, compose: Sequence[str], plan: dict[str, Any], *, trusted: bool) -> None:
+        self._site, self._engine, self._compose, self._trusted = site, site.engine, compose, trusted
+        self._plan = copy.deepcopy(plan)
+        self._name = self._plan["name"] = new_name()
+        self._labels = {**site.labels, _LABEL: self._name}
+        self._outward: list[str] = []
+        """The services that get the public network when the policy allows it."""
+        self._connected: set[str] = set()
+        self._public = ""
+        self.hosts: list[str] = []
+        """The names by which services reach each other."""
+        self.containers: dict[str, str] = {}
+
+    async def up(self, network: rc.Network) -> None:
+        plan = self._plan
+        await self._site.prepare(plan["services"]["main"]["image"])
+        for name, service in plan["services"].items():
+            self._fit_networks(name, service)
+            self._fit_mounts(service)
+            self._fit_process(name, service)
+        await self._make_networks()
+        for volume in plan["volumes"].values():
+            if not volume.get("external"):
+                volume.pop("name", None)
+                volume["labels"] = volume.get("labels", {}) | self._labels
+        plan["volumes"][self._site.name] = {"external": True}
+        with tempfile.TemporaryDirectory() as scratch:
+            (file := Path(scratch, "compose.json")).write_text(json.dumps(plan))
+            up = [*self._compose, "--ansi=never", f"--file={file}", "up", "--no-build"]
+            # Compose would give each service its name on the public network too, where other rollouts are.
+            await settled(commands.run([*up, "--no-start"], "cannot create the compose file's services"))
+            for found in await self._list():
+                self.containers[found["Labels"]["com.docker.compose.service"]] = found["Id"]
+            await self.connect(network.mode == "public")
+            try:
+                await commands.run(
+                    [*up, "--no-recreate", "--wait"], "the compose file's services did not start"
+                )
+            except rc.BoxError as error:
+                raise rc.BoxError(f"{error}{await self._complaints()}") from None
+
+    async def connect(self, public: bool) -> None:
+        api = self._engine.api
+        if public and not self._public:
+            # Docker publishes a host name on every network, where another rollout's would clash with it.
+            if any("hostname" in service for service in self._plan["services"].values()):
+                await self._site.network(f"{self._name}-public", self._labels, internal=False)
+                self._public = f"{self._name}-public"
+            else:
+                self._public = await self._site.public()
+
+        async def change(container: str) -> None:
+            verb = api.connect_container_to_network if public else api.disconnect_container_from_network
+            await self._engine.call(verb, container, self._public)
+            self._connected ^= {container}
+
+        outward = [
+            c["Id"] for c in await self._list() if c["Labels"]["com.docker.compose.service"] in self._outward
+        ]
+        await settled(asyncio.gather(*(change(c) for c in outward if (c in self._connected) != public)))
+
+    async def stop(self, service: str) -> None:
+        if service in self.containers:
+            try:
+                await self._engine.call(self._engine.api.stop, self.containers[service], timeout=0)
+            except Refusal as refusal:
+                if refusal.status != 404:
+                    raise
+
+    async def remove(self) -> None:
+        await self._engine.sweep(f"{_LABEL}={self._name}")
+
+    def _fit_networks(self, name: str, service: dict[str, Any]) -> None:
+        # Rollouts that run at once cannot share a port of the host, or a container's name.
+        service.pop("ports", None)
+        names = [service[key] for key in ("container_name", "hostname") if key in service]
+        service.pop("container_name", None)
+        self.hosts += [name, *names]
+        joined = service.get("networks", {})
+        for key in joined:
+            joined[key] = joined[key] or {}
+            self.hosts += joined[key].get("aliases", [])
+            joined[key]["aliases"] = [*joined[key].get("aliases", []), *names]
+        if any(not self._plan["networks"][key].get("internal") for key in joined):
+            self._outward.append(name)
+
+    def _fit_mounts(self, service: dict[str, Any]) -> None:
+        mounts, volumes = service.setdefault("volumes", []), self._plan.setdefault("volumes", {})
+        for mount in [mount for mount in mounts if mount["type"] == "bind"]:
+            source = mount["source"].replace("$$", "$")
+            if source.startswith(LOGS) or not (self._trusted or os.path.exists(source)):
+                key = f"folder-{hashlib.sha256(os.fsencode(source)).hexdigest()[:12]}"
+                volumes[key] = {}
+                mount.pop("bind", None)
+                mount |= {"type": "volume", "source": key}
+            elif not self._trusted:
+                mount["read_only"] = True  # A write would change the task for every later rollout.
+        mounts.append({"type": "volume", "source": self._site.name, "target": MOUNT, "read_only": True})
+
+    def _fit_process(self, name: str, service: dict[str, Any]) -> None:
+        service["labels"] = service.get("labels", {}) | self._labels
+        service["pull_policy"] = "never"
+        # Compose would take a variable with no value from the host.
+        service["environment"] = {k: v for k, v in service.get("environment", {}).items() if v is not None}
+        if not self._trusted:
+            service.pop("logging", None)  # A log driver runs on the host, and can send from there.
+        if name == "main":
+            service["restart"] = "no"
+            if memory := service.get("deploy", {}).get("resources", {}).get("limits", {}).get("memory"):
+                service.setdefault("memswap_limit", memory)
+            waits = [s.get("depends_on", {}).get("main", {}) for s in self._plan["services"].values()]
+            if not any(wait.get("condition") == "service_healthy" for wait in waits):
+                service.setdefault("healthcheck", {"disable": True})  # The image's is for its own CMD.
+
+    async def _make_networks(self) -> None:
+        networks = self._plan.get("networks", {})
+        for key, network in networks.items():
+            name = f"{self._name}_{key}"
+            if is_ours(network):
+                pools = network.get("ipam", {}).get("config", ())
+                fixed = [{k.replace("_", "").title(): v for k, v in pool.items()} for pool in pools]
+                await self._site.network(name, self._labels, fixed and {"Config": fixed}, internal=True)
+                networks[key] = {"name": name, "external": True}
+            elif not network.get("external"):
+                network |= {"name": name, "labels": network.get("labels", {}) | self._labels}
+
+    async def _list(self) -> list[dict[str, Any]]:
+        filters = {"label": f"{_LABEL}={self._name}"}
+        return list(await self._engine.call(self._engine.api.containers, all=True, filters=filters))
+
+    async def _complaints(self) -> str:
+        text = ""
+        for found in await self._list():
+            failed = found["State"] in ("exited", "restarting") or "unhealthy" in found["Status"]
+            if failed and (log := await self._engine.logs(found["Id"])):
+                text += f"\nThe log of '{found['Labels']['com.docker.compose.service']}' ends:\n{log}"
+        return text

@@ -1,0 +1,121 @@
+"""What the boxes of a run share on the engine: a read-only volume of programs, and the networks."""
+
+import asyncio
+import hashlib
+import io
+import random
+import tarfile
+import tempfile
+from functools import partial
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+import rollcage as rc
+from rollcage_docker.engine import Engine, Refusal, in_thread, new_name, settled
+
+MOUNT = "/.rollcage"
+KIT, IDLE = f"{MOUNT}/relay", f"{MOUNT}/idle"
+SUBNET_BITS = 26
+_LABEL = "rollcage-site"
+# As one word, it passes through any entrypoint. As a loop, it outlasts an agent's `pkill sleep`.
+_IDLE = b"#!/bin/sh\nwhile :; do sleep 86400; [ $? != 127 ] || exit 127; done\n"
+
+
+class Site:
+    def __init__(self, engine: Engine, run: rc.RunContext, kit: rc.RelayKit, subnets: IPv4Network) -> None:
+        self.engine, self.kit, self._subnets = engine, kit, subnets
+        self.name = new_name()
+        """Of the volume, and of the public network."""
+        self.labels = {**run.labels, _LABEL: self.name}
+        self.mount = {"Type": "volume", "Source": self.name, "Target": MOUNT, "ReadOnly": True}
+        self._filled: set[str] = set()
+        self._has_network = self._used = False
+        self._filling, self._networking = asyncio.Lock(), asyncio.Lock()
+
+    async def prepare(self, image: str) -> None:
+        self._used = True
+        await self._put(self.kit.folder, "relay", image)
+
+    async def share(self, path: Path, image: str) -> str:
+        name = f"shared/{await in_thread(partial(_fingerprint, path))}/{path.name}"
+        await self._put(path, name, image)
+        return f"{MOUNT}/{name}"
+
+    async def public(self) -> str:
+        """The network with a way out, on which containers cannot reach each other."""
+        async with self._networking:
+            if not self._has_network:
+                await settled(self._make_public())
+        return self.name
+
+    async def network(self, name: str, labels: dict[str, str], ipam: Any = None, *, internal: bool) -> None:
+        """A small network. Docker's own pools are spent after about 30."""
+        # Without an address on the bridge, the host has no port there.
+        options = {"com.docker.network.bridge.inhibit_ipv4": "true"} if internal else {}
+        create = partial(
+            self.engine.api.create_network, name, "bridge", options, internal=internal, labels=labels
+        )
+        for tries_left in range(0 if ipam else 50, -1, -1):
+            offset = random.randrange(0, self._subnets.num_addresses, 2 ** (32 - SUBNET_BITS))
+            chosen = {"Config": [{"Subnet": f"{self._subnets[offset]}/{SUBNET_BITS}"}]}
+            try:
+                await self.engine.make(create, ipam=ipam or chosen)
+                return
+            except Refusal as refusal:
+                if "overlap" not in str(refusal):
+                    raise
+                if not tries_left:
+                    cause = "its fixed subnet is in use" if ipam else "runtime.compose_subnets is full"
+                    raise rc.BoxError(f"cannot make the compose file's network: {cause}") from None
+
+    async def close(self) -> None:
+        if self._used:
+            await self.engine.sweep(f"{_LABEL}={self.name}")
+
+    async def _make_public(self) -> None:
+        options = {"com.docker.network.bridge.enable_icc": "false"}
+        await self.engine.call(
+            self.engine.api.create_network, self.name, "bridge", options, labels=self.labels
+        )
+        self._has_network = True
+
+    async def _put(self, source: Path, name: str, image: str) -> None:
+        if name not in self._filled:
+            async with self._filling:
+                if name not in self._filled:
+                    await settled(self._fill(source, name, image))
+
+    async def _fill(self, source: Path, name: str, image: str) -> None:
+        """Files reach a volume only through a container, which need not start."""
+        engine, carrier = self.engine, new_name()
+        await engine.call(engine.api.create_volume, self.name, labels=self.labels)
+        host = {"Mounts": [self.mount | {"ReadOnly": False}], "NetworkMode": "none"}
+        config = {"Image": image, "Cmd": [IDLE], "Labels": self.labels, "HostConfig": host}
+        await engine.call(engine.api.create_container_from_config, config, carrier)
+        try:
+            await engine.call(self._send, source, name, carrier)
+            self._filled.add(name)
+        finally:
+            await engine.remove("container", carrier)
+
+    def _send(self, source: Path, name: str, carrier: str) -> None:
+        with tempfile.TemporaryFile() as file:
+            with tarfile.open(fileobj=file, mode="w") as archive:
+                archive.add(source.resolve(), name, filter=_for_everyone)
+                if name == "relay":
+                    idle = tarfile.TarInfo("idle")
+                    idle.size, idle.mode = len(_IDLE), 0o755
+                    archive.addfile(idle, io.BytesIO(_IDLE))
+            file.seek(0)
+            self.engine.api.put_archive(carrier, MOUNT, file)
+
+
+def _for_everyone(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    mode = 0o755 if entry.isdir() or entry.mode & 0o100 else 0o644
+    return entry.replace(uid=0, gid=0, uname="", gname="", mode=mode, deep=False)
+
+
+def _fingerprint(path: Path) -> str:
+    files = [path, *sorted(file for file in path.rglob("*") if file.exists())]
+    return hashlib.sha256(repr([(file, file.stat().st_mtime_ns) for file in files]).encode()).hexdigest()[:16]
