@@ -78,6 +78,8 @@ class Registry:
                 notice(f"Skipped the taskset '{id}': {describe(error)}")
         if not accepting:
             raise UsageError(f"No installed taskset reads {path}. {self.advice('taskset')}")
+        if len(accepting) > 1 and "dataset" in accepting:
+            accepting.remove("dataset")  # It goes by the suffix alone, so one that knows the content wins.
         if len(accepting) > 1:
             raise UsageError(f"{' and '.join(accepting)} all read {path}. Choose with -s taskset.id=ID.")
         return accepting[0]
