@@ -1,0 +1,3 @@
+FROM python:3.11-slim
+COPY test.sh /tests/
+RUN chmod 700 /tests

@@ -1,0 +1,3 @@
+#!/bin/bash
+umask 077
+echo 'buy milk' >notes.txt

@@ -1,0 +1,2 @@
+#!/bin/bash
+sort -u -o sorted.txt sorted.txt more.txt
