@@ -150,7 +150,8 @@ class LoneBox(ContainerBox):
                 "Init": True,
                 "Mounts": [site.mount],
                 "NetworkMode": next(iter(self._attached)),
-                "ExtraHosts": ["box:127.0.1.1"],  # Docker's own entry goes with the network.
+                # With a network, Docker removes each line of /etc/hosts that ends in the host name.
+                "ExtraHosts": ["box box.localdomain:127.0.1.1"],
                 "NanoCpus": int((spec.cpus or 0) * 1e9),
                 "Memory": memory,
                 "MemorySwap": memory,

@@ -89,14 +89,17 @@ def _files_read(path: Path) -> Iterator[str]:
         elif named and node and ("$" in node or node.startswith("~") or not is_inside(path.parent, node)):
             yield f"the file {node}"
 
+    def includes(node: Any) -> bool:
+        if isinstance(node, list):
+            return any(map(includes, node))
+        return isinstance(node, dict) and ("include" in node or includes(node.get("<<")))
+
     try:
         documents = list(yaml.load_all(path.read_bytes(), yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise rc.UsageError(f"{path} is not valid: {error}") from None
     for document in filter(None, documents):
-        merged = document.get("<<", [])
-        tops = [document, *(merged if isinstance(merged, list) else [merged])]
-        found = [*files(document, False), *("include" for top in tops if "include" in top)]
+        found = [*files(document, False), *["include"] * includes(document)]
         yield from (f"it uses {what}" for what in found)
     if not is_inside(path.parent, ".env"):
         yield "its .env is a link out of its folder"
