@@ -74,7 +74,8 @@ def isolated(session: nox.Session) -> None:
 @nox.session
 def pins(session: nox.Session) -> None:
     """Write constraints.txt for the current dependencies. With `-- --upgrade`, take the newest that fit."""
-    command = "uv pip compile pyproject.toml --group dev --all-extras --universal --python-version 3.11"
+    # Not the extra `skypilot`, whose old pins would hold the rest back.
+    command = "uv pip compile pyproject.toml --group dev --extra hf --universal --python-version 3.11"
     quiet = ["--no-header", "--no-annotate", "--quiet"]
     draft = Path(session.create_tmp(), "constraints.txt")
     draft.write_text((ROOT / "constraints.txt").read_text())  # uv keeps the versions that it finds there.

@@ -196,3 +196,39 @@ def test_the_two_wheels_are_enough(server):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["reward"]["mean"] == 1
+
+
+def scripted(*turns):
+    return speaking(
+        lambda view: turn(view) if callable(turn := turns[min(view.replies, len(turns) - 1)]) else turn
+    )
+
+
+def test_codex_has_its_own_commands_and_the_boxs_path(server):
+    server.answer = scripted(lambda view: Turn("", [shell(view, "command -v apply_patch rg rollcage")]), "42")
+    run("codex", server)
+    assert all(f"/{name}\n" in read(server.seen[-1]).results[0] for name in ("apply_patch", "rg", "rollcage"))
+
+
+def test_calls_that_claude_code_mends_are_one_branch_and_a_prompt_is_never_its_command(server):
+    server.answer = scripted(
+        Turn("", [("Write", {"file_path": "a.py", "content": "x = 1  \n"})]),
+        Turn("", [("Edit", {"file_path": "a.py", "old_str": "1", "new_str": "2"})]),
+        "42",
+    )
+    result = run("claude-code", server, given("/help is broken"))
+    assert (result.reward, len(result.traces[0].branches)) == (1, 1)
+    assert "/help is broken" in read(server.seen[0]).text
+
+
+@each_cli
+def test_half_a_character_does_no_harm_and_a_server_lives_to_be_graded(server, cli, marker):
+    class Served(Numbers):
+        def correct(self):
+            return len(alive(marker))
+
+    command = f"nohup setsid sleep {marker} >/dev/null 2>&1 & sleep 0.2"
+    replies = [lambda view: Turn("\ud83d", [shell(view, command)]), "42"]
+    server.answer = lambda seen: scripted(*replies)(replace(seen, body=seen.body | {"stream": False}))
+    result = run(cli, server, Served)
+    assert (result.reward, result.traces[0].stop, len(result.traces[0].branches)) == (1, "done", 1)

@@ -1,12 +1,15 @@
 """Fetching with the real pip, from wheels on disk."""
 
 import asyncio
+import os
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 
 import rollcage as rc
+from rollcage_subprocess import Subprocess
 
 
 @pytest.fixture(autouse=True)
@@ -38,3 +41,25 @@ async def test_a_failed_fetch_says_what_was_tried_and_keeps_nothing(cache):
     with pytest.raises(rc.RollcageError, match=r"tool-1.0.*harness.binary"):
         await program.fetch("linux-x64")
     assert not [path for path in cache.iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("has_pip", [True, False])
+async def test_a_remote_box_fetches_its_own_or_else_gets_the_hosts(cache, has_pip):
+    notices, package = [], wheel()
+    runtime = Subprocess(
+        env={
+            "PATH": f"{Path(sys.base_prefix, 'bin')}:{os.defpath}",
+            **({} if has_pip else {"PYTHONHOME": "/none"}),
+        }
+    )
+    await runtime.start(rc.RunContext(id="test"))
+    box = await runtime.open(rc.BoxSpec())
+    box.is_remote = True
+    try:
+        path = await rc.Program("tool", "1.0", "bin/tool", lambda _: [package], notices.append).install(box)
+        assert (await box.run([path])).stdout == "ran\n"
+        assert path.startswith(box.tmpdir if has_pip else str(cache))
+        assert bool(notices) != has_pip
+    finally:
+        await box.close()
+        await runtime.close()

@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
     ("name", "tasks"), [("quickstart.toml", 12), ("warehouse.py", 20), ("humaneval.toml", 164)]
 )
 def test_every_reference_solution_scores_and_doing_nothing_does_not(name, tasks):
-    result = json.loads(cli("validate", EXAMPLES / name, "--json").stdout)
+    result = json.loads(cli("validate", "--no-audit", EXAMPLES / name, "--json").stdout)
     assert (result["tasks"], result["reference_passed"], result["nothing_scored"]) == (tasks, tasks, 0)
 
 

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from rollcage.specs.mcp_server import McpServer
     from rollcage.specs.plugin import RunContext
     from rollcage.specs.runtime import Resource, Runtime
-    from rollcage.specs.sandbox import Sandbox
+    from rollcage.specs.sandbox import CloudSandbox, Sandbox
     from rollcage.specs.taskset import Taskset
     from rollcage.store.run import Run
 
@@ -66,7 +66,7 @@ _MODULES = {
     "specs.mcp_server": "McpServer",
     "specs.plugin": "RunContext",
     "specs.runtime": "Resource Runtime",
-    "specs.sandbox": "Sandbox",
+    "specs.sandbox": "CloudSandbox Sandbox",
     "specs.taskset": "Taskset",
     "store.run": "Run",
 }
@@ -76,6 +76,7 @@ __all__ = [
     "BoxError",
     "BoxSpec",
     "Client",
+    "CloudSandbox",
     "Completion",
     "Connection",
     "ContextOverflow",

@@ -34,7 +34,7 @@ class Kind:
 KINDS = {
     "taskset": Kind("tasksets", Taskset, ("dataset", "harbor")),
     "harness": Kind("harnesses", Harness, ("default", "null", "claude-code", "codex", "command")),
-    "runtime": Kind("runtimes", Runtime, ("bubblewrap", "docker", "subprocess")),
+    "runtime": Kind("runtimes", Runtime, ("bubblewrap", "docker", "subprocess", "modal", "prime", "skypilot")),
     "client": Kind("clients", Client, ("local", "openai", "anthropic")),
 }
 

@@ -29,6 +29,10 @@ _WHEEL_TAGS = {
     "darwin-arm64": ("macosx_13_0_arm64", "aarch64-apple-darwin"),
 }
 """For pip, and for uv."""
+_FETCH_INSIDE = {
+    "npm": 'tar -xzof "$(npm pack --ignore-scripts --silent --fetch-retries=0 -- "$1")" && rm ./*.tgz',
+    "pip": 'python3 -m pip install -q --retries 1 --no-deps --no-compile --only-binary=:all: --target . "$1"',
+}
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,28 @@ class Program:
             if "/" in self.executable and root.is_dir() and any(root.glob(f"{self.name}-*")):
                 return f"{await box.share(root)}/{self.executable}"
             return await box.share(self.binary)
-        return f"{await box.share(await self.fetch(await _platform(box)))}/{self.executable}"
+        platform = await _platform(box)
+        if box.is_remote:
+            if path := await self._install_inside(box, platform):
+                return path
+            self.notice(
+                f"The boxes cannot fetch {self.name} with npm or pip, so each gets it from this machine. "
+                f"To spare that, put version {self.version} on the PATH of their image."
+            )
+        return f"{await box.share(await self.fetch(platform))}/{self.executable}"
+
+    async def _install_inside(self, box: Box, platform: str) -> str | None:
+        script = 'p=$(command -v "$0") && "$p" --version | grep -qwF -- "$1" && echo "$p"'
+        own = await box.run(["sh", "-c", script, Path(self.executable).name, self.version], timeout=60)
+        if not own.exit_code:
+            return own.stdout.strip()
+        folder = f"{box.tmpdir}/{self.name}-{self.version}"
+        for package in self.packages(platform):
+            path = f"{folder}/{package.folder}/{self.executable}"
+            script = f'mkdir -p "$0" && cd "$0" && {_FETCH_INSIDE[package.manager]} && chmod +x "$2"'
+            if not (await box.run(["sh", "-c", script, folder, package.spec, path], timeout=240)).exit_code:
+                return path
+        return None
 
     async def fetch(self, platform: str) -> Path:
         """Return its folder on the host. Of all the rollouts and runs that ask at once, one fetches it."""

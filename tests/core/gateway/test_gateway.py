@@ -295,3 +295,37 @@ def test_a_side_call_is_a_branch_and_not_the_last_reply(server):
     result = episode_with(agent, server)
     trace = result.traces[0]
     assert (result.reward, len(trace.branches), [call.side for call in trace.calls]) == (1, 2, [False, True])
+
+
+def test_a_harness_that_gives_up_during_an_outage_is_not_graded(server):
+    server.script("not yet", lambda: failure(429, retry_after="7"))
+
+    async def agent(caller):
+        await caller.post("chat", asking("chat"))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(caller.post("chat", asking("chat", "more")), 0.3)
+
+    (error,) = episode_with(agent, server, client={"retries": 2}).errors
+    assert (error.owner, error.retryable, "429" in error.message) == ("provider", True, True)
+
+
+def test_side_calls_that_the_provider_refuses_make_an_error_and_not_a_low_score(server):
+    server.answer = lambda seen: "42" if "tools" in seen.body else failure(400, "Unsupported parameter")
+    tools = [{"type": "function", "function": {"name": "f"}}]
+
+    async def agent(caller):
+        for body in (asking("chat", tools=tools), asking("chat", "aside"), asking("chat", tools=tools)):
+            await caller.post("chat", body)
+
+    assert episode_with(agent, server).errors[0].owner == "provider"
+
+
+def test_calls_within_the_limit_are_answered_though_one_beside_them_is_refused(server, monkeypatch):
+    monkeypatch.setattr(session, "WIND_UP_SECONDS", 0.2)
+    server.answer = slowly(0.6)
+
+    async def agent(caller):
+        await asyncio.gather(*(caller.post("chat", asking("chat", str(n))) for n in range(3)))
+
+    trace = episode_with(agent, server, limits={"turns": 2}).traces[0]
+    assert (trace.turns, trace.stop) == (2, "turn_limit")

@@ -167,7 +167,6 @@ def test_what_a_harness_sets_and_the_server_refuses_is_dropped_but_not_what_the_
     ("echo", "same"),
     [
         ('{"command":"ls  -l","n":"5","default":false}', True),
-        ('{"command": "cd /w && ls -l", "n": 5}', True),
         ('{"command": "rm -l", "n": 5}', False),
         ('{"n": 5}', False),
     ],
@@ -176,7 +175,7 @@ def test_a_respelled_call_is_the_same_turn_and_a_changed_one_is_not(echo, same):
     def calling(arguments):
         return rc.Message(role="assistant", tool_calls=[rc.ToolCall(id="1", name="sh", arguments=arguments)])
 
-    assert is_echo(calling(echo), calling('{"command": "cd /w && ls -l", "n": 5}')) == same
+    assert is_echo(calling(echo), calling('{"command": "ls -l", "n": 5}')) == same
 
 
 texts = st.text(max_size=10)
@@ -254,3 +253,48 @@ def test_a_request_that_is_accepted_can_be_written_in_every_dialect(served, data
         return
     for called in DIALECTS:
         assert json.dumps(dialects.caller(called).encode_request(incoming.request))
+
+
+def test_a_file_that_the_agent_opens_and_the_model_cannot_take_becomes_a_note(server):
+    server.answer = lambda seen: (
+        failure(400, "not a multimodal model") if "image_url" in str(seen.body) else "42"
+    )
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": [image, {"type": "document"}]}
+    use = {"type": "tool_use", "id": "1", "name": "read", "input": {}}
+    turns = [{"role": r, "content": c} for r, c in (("user", "go"), ("assistant", [use]), ("user", [result]))]
+    episode = episode_with(posting("messages", asking("messages", messages=turns), []), server)
+    assert (episode.reward, len(episode.traces[0].dropped)) == (1, 2)
+    given = [{"role": "user", "content": [image]}]
+    assert episode_with(posting("messages", asking("messages", messages=given), []), server).reward is None
+
+
+def test_the_users_sampling_wins_over_a_harnesss_thinking(server):
+    conflict = "`temperature` may only be set to 1 when thinking is enabled"
+    server.answer = lambda seen: (
+        failure(400, conflict) if "thinking" in seen.body else speaking(lambda v: "42")(seen)
+    )
+    body = asking("messages", max_tokens=32_000, thinking={"type": "enabled", "budget_tokens": 31_999})
+    sampling = {"max_tokens": 4096, "temperature": 0.5}
+    result = episode_with(posting("messages", body, []), server, "messages", sampling=sampling)
+    assert (server.seen[0].body["thinking"]["budget_tokens"], server.seen[1].body["temperature"]) == (
+        3072,
+        0.5,
+    )
+    assert (result.reward, "thinking" in result.traces[0].dropped) == (1, True)
+
+
+def test_the_dialects_own_max_tokens_is_clamped_too(server):
+    limit = "input length and `max_tokens` exceed context limit: 300 + 16384 > 512"
+    fine = speaking(lambda view: "42")
+    server.answer = lambda seen: fine(seen) if seen.body["max_tokens"] == 212 else failure(400, limit)
+    assert episode_with(posting("chat", asking("chat"), []), server, "messages").reward == 1
+
+
+def test_a_calls_signature_goes_back_to_a_chat_server():
+    call = {"id": "1", "function": {"name": "f", "arguments": "{}"}, "extra_content": {"google": {"s": "x"}}}
+    chat = dialects.caller("chat")
+    message = chat.decode_reply({"choices": [{"message": {"tool_calls": [call]}}]}).message
+    assert chat.encode_request(rc.Request(messages=[message]))["messages"][0]["tool_calls"] == [
+        call | {"type": "function"}
+    ]

@@ -69,9 +69,11 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("tasks", "tasks:show", "print one JSON line for each task", "num_tasks")
     sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
 
-    summary = "check that the reference solution scores and doing nothing does not"
+    summary = "find the tasks that are broken, flaky or can be cheated, with no model"
     sub = command("validate", "validate:check", summary, "runtime.id", "num_tasks", "concurrency")
     sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
+    sub.add_argument("--no-audit", action="store_true", help="try only the reference and doing nothing")
+    sub.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of the reference (default: 3)")
 
     sub = command("clean", "clean:clean", "remove the sandboxes that killed runs left", "runtime.id")
     sub.add_argument("run", metavar="RUN", nargs="?", help="only this run's, even from another machine")

@@ -76,7 +76,7 @@ class Agent:
             if (current := asyncio.current_task()) and current.cancelling():
                 raise
             crash = error
-        refusal = self.connections.revoke(rollout)
-        if crash and refusal and not rollout.model.is_over:
-            raise HarnessError(f"the harness crashed after {refusal}", retryable=False) from crash
+        refusal = await self.connections.end(rollout, crashed=crash is not None)
+        if refusal and not rollout.model.is_over:
+            raise HarnessError(f"the harness ended after {refusal}", retryable=False) from crash
         return stop_reason(rollout, clock.expired, crash)

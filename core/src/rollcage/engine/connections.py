@@ -1,5 +1,6 @@
 """Who may use the gateway, and for how long. It starts with the first rollout that needs it."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ class Connections:
         self._gateway: Gateway | None = None
         self._open: dict[str, dict[str, Link]] = {}
 
-    async def open(self, rollout: "Rollout", is_side: IsSide | None) -> Connection:
+    async def open(self, rollout: "Rollout", is_side: IsSide | None, mends_calls: bool) -> Connection:
         from rollcage.gateway.link import Link
         from rollcage.gateway.server import Gateway
 
@@ -37,19 +38,22 @@ class Connections:
         if has_tools := bool(rollout.tools.specs):
             await gateway.serve_tools()
         address = await rollout.box.reach_host(gateway.port) if rollout.box else f"127.0.0.1:{gateway.port}"
-        link = Link(rollout, is_side)
+        link = Link(rollout, is_side, mends_calls)
         token = gateway.admit(link)
         self._open.setdefault(rollout.trace.id, {})[token] = link
         return Connection(f"http://{address}", token, f"http://{address}/mcp" if has_tools else None)
 
-    def revoke(self, rollout: "Rollout") -> str:
-        """End a rollout's connections. Return why its last request was refused, if it was."""
-        refusal = ""
-        if self._gateway:
-            for token, link in self._open.pop(rollout.trace.id, {}).items():
-                self._gateway.revoke(token)
-                refusal = link.refusal
-        return refusal
+    def revoke(self, rollout: "Rollout") -> list["asyncio.Task[object]"]:
+        """End a rollout's connections, and return the calls that this cancels."""
+        tokens = self._open.pop(rollout.trace.id, ())
+        return [task for token in tokens if self._gateway for task in self._gateway.revoke(token)]
+
+    async def end(self, rollout: "Rollout", *, crashed: bool) -> str:
+        """`revoke`, and wait for those calls. Return the refusal that ended the work, if one did."""
+        links = self._open.get(rollout.trace.id, {}).values()
+        if cancelled := self.revoke(rollout):
+            await asyncio.wait(cancelled, timeout=5)
+        return next(filter(None, (link.refusal or link.unknown_route * crashed for link in links)), "")
 
     async def close(self) -> None:
         if self._gateway:

@@ -9,7 +9,12 @@ def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) ->
     """Why the agent stopped, if it can be graded. If it cannot, this raises."""
     model, trace, seconds = rollout.model, rollout.trace, rollout.limits.seconds
     # The harness may have swallowed any of these.
-    for failure in (rollout.box and rollout.box.failure, rollout.tools.failure, model.failure):
+    for failure in (
+        rollout.box and rollout.box.failure,
+        rollout.tools.failure,
+        model.side_failure,
+        model.failure,
+    ):
         if failure and not (isinstance(failure, ContextOverflow) and trace.turns):
             raise failure
     calls = trace.calls[model.first_call :]
@@ -29,6 +34,9 @@ def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) ->
         if any(call.reply is None and call.seconds > seconds / 2 for call in calls):
             trace.warn("one unanswered model call took over half of limits.seconds")
         return "timeout"
+    if (newest := next(call for call in reversed(calls) if not call.side)).reply is None:
+        why = f": {newest.failed_attempts[-1].error}" if newest.failed_attempts else ""
+        raise ProviderError(f"the harness gave up waiting for the model{why}")
     if last.finish in ("length", "refusal"):  # Some CLIs fail at such a reply.
         return "length" if last.finish == "length" else "refusal"
     if crash:

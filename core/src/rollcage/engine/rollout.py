@@ -32,13 +32,14 @@ class Rollout:
     """For what the harness's `setup` hands to its `run`. It is not stored."""
     _connections: Connections
 
-    async def connect(self, *, is_side: IsSide | None = None) -> Connection:
+    async def connect(self, *, is_side: IsSide | None = None, mends_calls: bool = False) -> Connection:
         """The way to the model and the tools for a program in the box. It closes when the harness ends.
 
         `is_side` gets a request's headers, in lower case, and its messages. It says whether the reply is not
-        the agent's own, as with a subagent's or a summary for compaction.
+        the agent's own, as with a subagent's or a summary for compaction. `mends_calls` says that the program
+        corrects the arguments of a model's calls, so that in its history they are known by their ids.
         """
-        return await self._connections.open(self, is_side)
+        return await self._connections.open(self, is_side, mends_calls)
 
     @property
     def system_prompt(self) -> str:

@@ -1,8 +1,9 @@
 """One rollout as the gateway sees it: a request's bytes go in, and an answer comes out."""
 
 import asyncio
+import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -11,7 +12,7 @@ from rollcage.gateway.answers import Answer, failure, from_exception
 from rollcage.gateway.resends import Exchange, Resends
 from rollcage.model import dialects
 from rollcage.model.dialects.incoming import Incoming, Refused
-from rollcage.model.dialects.wire import MALFORMED
+from rollcage.model.dialects.wire import MALFORMED, whole_characters
 from rollcage.records.codec import dumps, loads
 from rollcage.records.messages import Image, Message, ToolCall
 from rollcage.specs.client import Request
@@ -24,21 +25,23 @@ _IMAGE_TOKENS = 1500
 
 
 class Link:
-    def __init__(self, rollout: "Rollout", is_side: "IsSide | None") -> None:
+    def __init__(self, rollout: "Rollout", is_side: "IsSide | None", mends_calls: bool) -> None:
         self.rollout, self.session = rollout, rollout.model
-        self._is_side = is_side
+        self._is_side, self._mends_calls = is_side, mends_calls
         self._resends = Resends()
         self._tool_calls: set[asyncio.Task[Message]] = set()
         self._closed = False
         self.bytes_in_flight = 0
         self.refusal = ""
         """Why the latest request for the model was refused, if it was."""
+        self.unknown_route = ""
+        """Likewise for a route that it lacks, which may as well have been for telemetry."""
 
-    def close(self) -> None:
+    def close(self) -> list["asyncio.Task[Any]"]:
+        """Return the calls that this cancels."""
         self._closed = True
-        self._resends.cancel()
-        for task in self._tool_calls:
-            task.cancel()
+        tasks: list[asyncio.Task[Any]] = [*self._resends.running, *self._tool_calls]
+        return [task for task in tasks if task.cancel()]
 
     def refuse(self, dialect: str, status: int, reason: str) -> Answer:
         self.refusal = f"the gateway refused a request: {reason[:500]}"
@@ -56,7 +59,7 @@ class Link:
             incoming = self._read(dialect, data, features)
         except Refused as error:
             return self.refuse(dialect, 400, str(error))
-        self.refusal = ""
+        self.refusal = self.unknown_route = ""
         side = bool(self._is_side and self._is_side(headers, incoming.request.messages))
         task = asyncio.create_task(self._complete(incoming, side))
         exchange = Exchange(key, task, bool(incoming.body.get("stream")))
@@ -96,6 +99,7 @@ class Link:
         if not isinstance(body, dict):
             raise Refused("its body is not a JSON object")
         incoming = Incoming(dialect, body, features)
+        incoming.native.mends_calls = self._mends_calls
         try:
             dialects.server(dialect).decode_request(incoming)
         except MALFORMED as error:
@@ -122,9 +126,10 @@ class Link:
         try:
             completion = await self.session.send(incoming.request, side=side)
         except (ProviderError, LimitReached) as error:
+            return from_exception(dialect, error)
+        finally:
             if self.session.is_over:
                 self.session.wind_up()
-            return from_exception(dialect, error)
         if completion.native is not None:
             try:
                 return _success(completion.native, incoming)
@@ -134,9 +139,12 @@ class Link:
 
 
 def _success(reply: dict[str, object], incoming: Incoming) -> Answer:
+    if b"\\ud" in (data := dumps(reply)):
+        reply = loads(whole_characters(json.dumps(reply, ensure_ascii=False)))
+        data = dumps(reply)
     if incoming.body.get("stream"):
-        return Answer(200, b"".join(dialects.server(incoming.native.dialect).stream(reply, incoming)))
-    return Answer(200, dumps(reply))
+        data = b"".join(dialects.server(incoming.native.dialect).stream(reply, incoming))
+    return Answer(200, data)
 
 
 def _reason(error: Exception) -> str:

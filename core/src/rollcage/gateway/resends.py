@@ -66,7 +66,6 @@ class Resends:
 
         exchange.task.add_done_callback(retire)
 
-    def cancel(self) -> None:
-        for exchanges in self._running.values():
-            for exchange in exchanges:
-                exchange.task.cancel()
+    @property
+    def running(self) -> list["asyncio.Task[Answer]"]:
+        return [exchange.task for exchanges in self._running.values() for exchange in exchanges]

@@ -5,7 +5,7 @@ import logging
 import secrets
 import socket
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
@@ -50,8 +50,8 @@ class Gateway:
         self._links[token] = link
         return token
 
-    def revoke(self, token: str) -> None:
-        self._links.pop(token).close()
+    def revoke(self, token: str) -> list["asyncio.Task[Any]"]:
+        return self._links.pop(token).close()
 
     async def serve_tools(self) -> "ToolServer":
         """Importing the MCP SDK takes a second, so it waits until a rollout has tools."""
@@ -83,6 +83,8 @@ class Gateway:
             model = {"id": link.session.name, "object": "model", "created": 0, "owned_by": "rollcage"}
             return _whole(Answer(200, dumps({"object": "list", "data": [model]})))
         if not (path in _CALLS or path in _COUNTS or path == "/mcp"):
+            if request.method == "POST":
+                link.unknown_route = f"the gateway had no route {request.path[:200]}"
             return _whole(failure(dialect, 404, f"The gateway has no route {request.path[:200]}."))
         if request.method != "POST":
             return _whole(failure(dialect, 405, f"{request.path[:200]} takes POST."))

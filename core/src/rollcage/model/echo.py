@@ -2,19 +2,24 @@
 
 from typing import Any
 
-from rollcage.model.dialects.wire import as_object
+from rollcage.model.dialects.wire import as_object, whole_characters
 from rollcage.records.codec import dumps
 from rollcage.records.messages import Message, ToolCall
 
 
-def is_echo(echo: Message, sampled: Message) -> bool:
-    """Harnesses re-space text and arguments, fill in defaults, and often leave the reasoning out."""
+def is_echo(echo: Message, sampled: Message, *, by_id: bool = False) -> bool:
+    """Harnesses re-space text and arguments, fill in defaults, and often leave the reasoning out.
+
+    `by_id` is for one that also mends arguments: a call is then known by its id alone.
+    """
     if len(echo.tool_calls) != len(sampled.tool_calls):
         return False
     # An empty message is invalid in some dialects, so a harness may put a placeholder in it.
     is_empty = not (sampled.tool_calls or sampled.text.strip()) and len(echo.text) < 40
     if not is_empty and _bare(echo.text) != _bare(sampled.text):
         return False
+    if by_id:
+        return [call.id for call in echo.tool_calls] == [call.id for call in sampled.tool_calls]
     return all(map(_same_call, echo.tool_calls, sampled.tool_calls))
 
 
@@ -32,10 +37,8 @@ def _same_call(echo: ToolCall, sampled: ToolCall) -> bool:
 def _same_value(echo: Any, written: Any) -> bool:
     if echo == written:
         return True
-    echo, written = (_bare(v if isinstance(v, str) else dumps(v).decode()) for v in (echo, written))
-    # Claude Code takes a `cd` to the current folder off the front of a command.
-    return bool(echo == written or (written.startswith("cd") and written.partition("&&")[2] == echo))
+    return len({_bare(v if isinstance(v, str) else dumps(v).decode()) for v in (echo, written)}) == 1
 
 
 def _bare(text: str) -> str:
-    return "".join(text.split())
+    return "".join(whole_characters(text).split())

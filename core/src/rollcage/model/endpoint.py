@@ -1,6 +1,7 @@
 """A client as a run's rollouts share it: one queue, one back-off, and retries."""
 
 import asyncio
+import math
 import random
 from dataclasses import replace
 from time import monotonic
@@ -99,6 +100,6 @@ def _fit(request: Request, failure: ProviderError) -> Request | None:
     """The request with a smaller `max_tokens`, if the prompt fits the window and only that did not."""
     if isinstance(failure, ContextOverflow) and failure.window and failure.prompt is not None:
         room = failure.window - failure.prompt
-        if 0 < room < request.sampling.get("max_tokens", 0):
+        if 0 < room < request.sampling.get("max_tokens", math.inf):  # A dialect may have a default.
             return replace(request, sampling={**request.sampling, "max_tokens": room})
     return None

@@ -47,7 +47,7 @@ def from_status(status: int, text: str, headers: Mapping[str, str], where: str) 
     message = f"HTTP {status} from {where}: {excerpt(text)}"
     if status == 400 and (most := _number(_MOST_OUTPUT, text)):
         return ContextOverflow(message, window=most, prompt=0)  # which has the call sent again with that
-    if status != 429 and (overflow := as_overflow(text, message)):
+    if status != 429 and (overflow := as_overflow(text, message)) and (status < 500 or overflow.window):
         return overflow
     wait = retry_after(headers)
     if wait is not None:
@@ -58,7 +58,7 @@ def from_status(status: int, text: str, headers: Mapping[str, str], where: str) 
 
 
 def as_overflow(text: str, message: str) -> ContextOverflow | None:
-    if not _OVERFLOW.search(text):
+    if not _OVERFLOW.search(text[:600]):  # Further in, a server may be quoting the request.
         return None
     window, prompt = _number(_WINDOW, text), _number(_PROMPT, text)
     if window and (least := _number(_PROMPT_AT_LEAST, text)):

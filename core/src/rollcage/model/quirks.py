@@ -1,9 +1,11 @@
 """What one server has been found to refuse, so that later requests are written to suit it."""
 
 import re
+from dataclasses import replace
 
 from rollcage.errors import ProviderError
-from rollcage.model.dialects.wire import Json
+from rollcage.model.dialects.wire import Json, is_text
+from rollcage.records.messages import Text
 from rollcage.specs.client import Request
 
 # Harnesses set these with their makers' models in mind.
@@ -16,6 +18,7 @@ _SAMPLING = {
 _LATE_SYSTEM = re.compile(
     r"system (message|role|prompt)|role.{0,80}(system|developer)|\.role\b|alternate", re.I
 )
+_NO_IMAGE = Text(text="[an image that the model cannot be shown]")
 
 
 class Quirks:
@@ -34,7 +37,14 @@ class Quirks:
                 lessons.add("max_completion_tokens")  # OpenAI's newer models
             if "include" in body and "ncrypted content is not supported" in text:
                 lessons.add("include")
-            if not passed_through:
+            thinks = (body.get("thinking") or {}).get("type") not in (None, "disabled")
+            if (
+                thinks
+                and re.search(r"(?i)thinking", text)
+                and re.search(r"temperature|top_[kp]|tool_choice", text)
+            ):
+                lessons.add("thinking")  # Anthropic allows it only with the default sampling.
+            elif not passed_through:
                 lessons.update(n for n in _harness_sampling(request) if re.search(_SAMPLING[n], text, re.I))
         self.found |= lessons
         return lessons
@@ -46,11 +56,34 @@ class Quirks:
         request.dropped |= refused
         return {name: value for name, value in request.sampling.items() if name not in refused}
 
-    def adjust(self, body: Json) -> None:
+    def adjust(self, body: Json, dropped: set[str]) -> None:
+        if "thinking" in self.found and body.pop("thinking", None):
+            dropped.add("thinking")
         if "max_completion_tokens" in self.found and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
         if "include" in self.found:
             body.pop("include", None)
+
+
+def without_found_images(request: Request, error: ProviderError) -> Request | None:
+    """The request less the images that the agent came upon, if the server has refused an image.
+
+    The agent's choice to look at a file must not take its episode out of the mean. The task's images stay.
+    """
+    if error.status not in (400, 415, 422, 500) or not re.search(r"(?i)image|multimodal", str(error)):
+        return None
+    messages = list(request.messages)
+    first_reply = next(
+        (n for n, message in enumerate(messages) if message.role == "assistant"), len(messages)
+    )
+    for number, message in enumerate(messages):
+        if number > first_reply and not is_text(message):
+            parts = tuple(part if isinstance(part, Text) else _NO_IMAGE for part in message.parts)
+            messages[number] = message.model_copy(update={"content": parts})
+    if messages == list(request.messages) or (request.native and request.native.essential):
+        return None
+    request.dropped.add("images that the server refused")
+    return replace(request, messages=messages, native=None)
 
 
 def _harness_sampling(request: Request) -> list[str]:

@@ -56,6 +56,8 @@ class ModelSession:
         # These outlive the exceptions, which a harness may swallow.
         self.stop: Stop | None = None
         self.failure: ProviderError | None = None
+        self.side_failure: ProviderError | None = None
+        """A side call that was refused, unless another has been answered since."""
         self.given: Message | None = None
         """A reply from the task's prompt, which answers the next call in the model's place."""
 
@@ -73,10 +75,12 @@ class ModelSession:
         trace, model = self._trace, self._model
         if self.is_over:  # A harness may rewrite its history and try again, which no model will see.
             self._check_limits()
-        prompt = self._tree.place(request.messages, echoed=request.native is not None)
+        prompt = self._tree.place(request.messages, echoed=request.native)
         if request.native:
             # The model gets back its own words and reasoning, whatever the harness made of them.
-            request.messages = [node.message for node in trace.path(prompt)]
+            echoed, request.messages = request.messages, [node.message for node in trace.path(prompt)]
+            if request.native.dialect == self.passes_through and echoed != request.messages:
+                request.dropped.add("the model's own spelling of an earlier reply")
             side = side or self._is_aside(request)
         if not side and self._tree.descends(prompt, trace.leaf):  # A new branch leads once it has a reply.
             trace.leaf = prompt
@@ -110,7 +114,8 @@ class ModelSession:
 
     def wind_up(self) -> None:
         """Give a harness that can do no more a moment to end by itself."""
-        self._clock.cut(WIND_UP_SECONDS)
+        if not (self.stop and self._in_flight):  # The calls that were within the limit get their answers.
+            self._clock.cut(WIND_UP_SECONDS)
 
     @property
     def passes_through(self) -> str | None:
@@ -125,7 +130,8 @@ class ModelSession:
         """An agent that has tools makes calls without them, from another start, for titles and the like."""
         if request.tools:
             self._main_root = request.messages[0]
-        return self._main_root is not None and request.messages[0] is not self._main_root
+        is_fresh = not any(message.role == "assistant" for message in request.messages)
+        return is_fresh and self._main_root is not None and request.messages[0] is not self._main_root
 
     def _note_failure(self, error: ProviderError, request: Request, side: bool) -> None:
         """A harness can mend an overflow, or a request of its own making that the provider found invalid."""
@@ -133,7 +139,8 @@ class ModelSession:
             return
         mendable = isinstance(error, ContextOverflow) or (request.native and error.status in (400, 413, 422))
         if mendable and side:
-            self._trace.warn(f"a side call failed: {error}")
+            if not isinstance(error, ContextOverflow):
+                self.side_failure = error
             return
         self._setbacks = self._setbacks + 1 if mendable and self._setbacks < MAX_SETBACKS else 0
         self.failure = error
@@ -144,6 +151,8 @@ class ModelSession:
             if not isinstance(self.failure, ContextOverflow):
                 trace.warn(f"the harness went on after a refused request: {self.failure}")
             self.failure, self._setbacks = None, 0
+        if call.side:
+            self.side_failure = None
         self._note_dropped(request, completion)
         if completion.message.tool_calls:
             self._give_call_ids(completion, across_turns=request.native is not None)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rollcage.model.echo import is_echo
 from rollcage.records.messages import Message, ToolSpec
 from rollcage.records.trace import Node, Trace
+from rollcage.specs.client import Native
 
 
 class Tree:
@@ -14,10 +15,10 @@ class Tree:
         self._trace = trace
         self._children: dict[int | None, list[int]] = {}
 
-    def place(self, messages: Sequence[Message], *, echoed: bool = False) -> int:
+    def place(self, messages: Sequence[Message], *, echoed: Native | None = None) -> int:
         """Follow a conversation down the tree, add what is new, and return its last node.
 
-        `echoed` says that the replies in it have been through a harness's own formats.
+        `echoed` is the harness's request, if the replies in it have been through a harness's own formats.
         """
         at = None
         for message in messages:
@@ -48,7 +49,7 @@ class Tree:
             toolsets.append(tools)
             return len(toolsets) - 1
 
-    def _find(self, parent: int | None, message: Message, echoed: bool) -> int | None:
+    def _find(self, parent: int | None, message: Message, echoed: Native | None) -> int | None:
         nodes, children = self._trace.nodes, self._children.get(parent, ())
         for child in reversed(children):
             known = nodes[child].message
@@ -56,6 +57,6 @@ class Tree:
                 return child
         if echoed and message.role == "assistant":
             for child in reversed(children):
-                if nodes[child].sampled and is_echo(message, nodes[child].message):
+                if nodes[child].sampled and is_echo(message, nodes[child].message, by_id=echoed.mends_calls):
                     return child
         return None

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, field_validator
 from rollcage.errors import ContextOverflow, ProviderError, UsageError
 from rollcage.model import dialects, failures
 from rollcage.model.dialects.wire import MALFORMED, Incomplete, Json, Reported
-from rollcage.model.quirks import Quirks
+from rollcage.model.quirks import Quirks, without_found_images
 from rollcage.model.sse import EventParser
 from rollcage.records.codec import dumps, loads
 from rollcage.specs.client import Client, Completion, Request
@@ -115,13 +115,14 @@ class WireClient(Client):
             reply = await self._fetch(dialects.ROUTES[self.dialect], body, headers)
             completion, whole = self._decode(*reply)
         except ProviderError as error:
-            if isinstance(error, ContextOverflow) or not (
-                self._quirks.learn(error, request, body, native is not None) - known
-            ):
-                advice = self.advice(error.status)
-                error.args = (self._scrub(str(error)) + (f" ({advice})" if advice else ""),)
-                raise
-            return await self.complete(request)
+            if not isinstance(error, ContextOverflow):
+                if self._quirks.learn(error, request, body, native is not None) - known:
+                    return await self.complete(request)
+                if plainer := without_found_images(request, error):
+                    return await self.complete(plainer)
+            advice = self.advice(error.status)
+            error.args = (self._scrub(str(error)) + (f" ({advice})" if advice else ""),)
+            raise
         if self.dialect == "responses" and _is_cut_unsaid(body, whole, completion):
             completion.finish = "length"
         completion.native = whole if native else None
@@ -153,7 +154,7 @@ class WireClient(Client):
             if self.dialect == "chat":
                 body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
         body |= self.config.body
-        self._quirks.adjust(body)
+        self._quirks.adjust(body, request.dropped)
         return body
 
     async def _fetch(self, route: str, body: Json, headers: dict[str, str]) -> tuple[bytes, bool]:

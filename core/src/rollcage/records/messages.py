@@ -58,13 +58,19 @@ class ToolCall(Value):
     id: str = ""
     name: str
     arguments: str = "{}"
+    extra_content: Sparse[dict[str, Any]] = Field(default_factory=dict)
+    """What a chat server wants back with the call, such as Gemini's signature."""
 
     @model_validator(mode="before")
     @classmethod
     def _accept_chat_form(cls, data: Any) -> Any:
         if isinstance(data, dict):
             if isinstance(data.get("function"), dict):
-                data = {"id": data.get("id") or "", **data["function"]}
+                data = {
+                    "id": data.get("id") or "",
+                    "extra_content": data.get("extra_content") or {},
+                    **data["function"],
+                }
             if not isinstance(data.get("arguments", ""), str):
                 data = {**data, "arguments": json.dumps(data["arguments"], ensure_ascii=False)}
         return data

@@ -6,6 +6,7 @@ import errno
 import marshal
 import os
 import posixpath
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from rollcage.records.task import BoxSpec, Network
 from rollcage.relay import egress
 from rollcage.relay.channel import Channel, Stream
 from rollcage.relay.guest import frames
+from rollcage.relay.kit import RelayKit
 from rollcage.specs.box import MAX_READ_BYTES, Box, Process
 from rollcage.specs.deadline import Deadline, Expired
 
@@ -58,6 +60,33 @@ class RelayBox(Box):
             if made.exit_code:
                 raise BoxError(f"cannot create the workdir {wanted}: {made.stderr.strip()}", retryable=False)
             self.workdir = wanted
+
+    async def boot(self, start: Callable[[list[str]], Awaitable[Process]], words: Sequence[str] = ()) -> None:
+        """`attach`, for a box into which nothing can be mounted. `start` runs an argv there, with live input.
+
+        The relay travels on that input, and so does a Python if the image has none. The box needs `tar`.
+        """
+        machine = "unknown"
+        while True:
+            kit = await asyncio.to_thread(RelayKit.build, machine)
+            archive = await asyncio.to_thread(kit.archive)
+            process = await start(kit.boot_argv(len(archive), words))
+            try:
+                await process.write(archive)
+            except BaseException:
+                await process.kill()
+                raise
+            try:
+                return await self.attach(process)
+            except BoxError as error:
+                lacking = re.search(r"no python3 for (\w+)", str(error))
+                if not (lacking and self._channel):
+                    raise
+                await self._channel.close(0)
+                if machine == lacking[1]:
+                    advice = "ROLLCAGE_BOX_PYTHON can name the folder of a portable one"
+                    raise BoxError(f"the image has {lacking[0]}. {advice}", retryable=False) from None
+                machine, self.failure = lacking[1], None
 
     async def destroy(self) -> None:
         """Remove the box. It is called once, after the relay's process is killed, even if `attach` failed."""

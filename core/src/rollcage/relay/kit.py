@@ -18,6 +18,11 @@ from rollcage.specs.cache import cache_folder
 
 _GUEST = Path(__file__).with_name("guest")
 _START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from guest.main import main; main()"
+_NEED_PYTHON = """
+python3 -I -S -c 'import sys, ctypes; sys.exit(sys.version_info < (3, 8))' </dev/null 2>/dev/null ||
+    { head -c "$1" >/dev/null; echo "no python3 for $(uname -m)" >&2; exit 1; }
+"""
+_UNPACK = 'mkdir "$0" && head -c "$1" >"$0/kit" && tar -xzof "$0/kit" -C "$0" && shift && exec "$@"'
 _PROBE = """
 import sys; sys.path.insert(0, sys.argv[1]); sys.dont_write_bytecode = True
 import guest.main, guest.sealing, resource, encodings.ascii, encodings.latin_1, encodings.utf_8
@@ -44,7 +49,7 @@ class RelayKit:
 
         `$ROLLCAGE_BOX_PYTHON` can name the folder of a Linux Python that runs wherever it is put.
         """
-        given = os.environ.get("ROLLCAGE_BOX_PYTHON")
+        given = None if machine == "unknown" else os.environ.get("ROLLCAGE_BOX_PYTHON")
         own = sys.platform == "linux" and machine in (None, platform.machine()) and not given
         python = os.path.realpath(sys.executable)
         sources = [file.read_bytes() for file in (Path(__file__), *sorted(_GUEST.glob("*.py")))]
@@ -79,6 +84,19 @@ class RelayKit:
         else:
             python = [f"{place}/python/bin/python3" if self.has_python else "python3"]
         return [*python, "-I", "-S", "-B", "-c", _START, place, *words]
+
+    def archive(self) -> bytes:
+        """The folder as a .tar.gz."""
+        if not (path := self.folder.with_suffix(".tar.gz")).exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                Path(shutil.make_archive(f"{scratch}/kit", "gztar", self.folder)).rename(path)
+        return path.read_bytes()
+
+    def boot_argv(self, size: int, words: Sequence[str]) -> list[str]:
+        """A command that unpacks `size` bytes of archive from its input, and then becomes the relay."""
+        place = f"/tmp/.rollcage-{os.urandom(6).hex()}"
+        script = ("" if self.has_python else _NEED_PYTHON) + _UNPACK
+        return ["sh", "-c", script, place, str(size), *self.argv(place, [*words, f"remove={place}"])]
 
 
 def _copy_python(python: str, kit: Path) -> None:

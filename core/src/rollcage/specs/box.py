@@ -61,6 +61,8 @@ class Box(ABC):
     workdir: str
     tmpdir: str = "/tmp"
     shell: str = "bash"
+    is_remote: bool = False
+    """Whether `share` would send a program over the network for each box. It then fetches its own."""
     network: Network = Network()
     """The policy in force, which the gateway also holds the model's provider to."""
     failure: BoxError | None = None

@@ -22,6 +22,7 @@ class Native:
     """The fields that a translation leaves out."""
     essential: set[str] = field(default_factory=set)
     """The fields that rule a translation out."""
+    mends_calls: bool = False
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,5 +1,8 @@
 """The options that every runtime with images shares, so that one config runs on any of them."""
 
+import asyncio
+from time import monotonic
+
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rollcage.records.task import BoxSpec, Network
@@ -42,3 +45,22 @@ class Sandbox(Runtime):
         self.run = run
         if self._overrode:
             run.notice(f"runtime.image replaces the tasks' own images with '{self.config.image}'.")
+
+
+class CloudSandbox(Sandbox):
+    """For a service that sells boxes."""
+
+    class Config(Sandbox.Config):
+        resumable = frozenset({"lifetime_seconds", "creations_per_second"})
+
+        lifetime_seconds: PositiveInt = 4 * 3600
+        """After this the provider ends a box, whatever has become of the run."""
+        creations_per_second: PositiveFloat = 4
+
+    _next_creation = 0.0
+
+    async def pace(self) -> None:
+        """Wait for a turn to create a box."""
+        turn = max(self._next_creation, now := monotonic())
+        self._next_creation = turn + 1 / self.config.creations_per_second
+        await asyncio.sleep(turn - now)

@@ -30,8 +30,8 @@ def sync(test: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
 
 class Suite:
     kind: ClassVar[str]
-    id: str
-    """The plugin's id, which is looked up as a user's would be."""
+    id: Any
+    """The plugin's id, which is looked up as a user's would be, or its class."""
     options: dict[str, Any] = {}
     """Its table in a config. An autouse fixture can set `self.options`."""
     model: str = ""

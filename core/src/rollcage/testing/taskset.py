@@ -1,11 +1,11 @@
 from contextlib import closing
 from typing import Any
 
+from rollcage.audit.verdicts import Verdict, validate
 from rollcage.config.draft import Draft
 from rollcage.config.resolve import resolve
 from rollcage.engine.plan import Plan
 from rollcage.engine.selection import select
-from rollcage.engine.validation import Verdict, validate
 from rollcage.plugins import Registry
 from rollcage.records.codec import dumps, loads
 from rollcage.records.task import StoredTask, Task
@@ -35,5 +35,5 @@ class TasksetSuite(Suite):
         registry = Registry()
         verdicts: list[Verdict] = []
         with closing(Plan(resolve(Draft(values), registry, ["taskset", "runtime"]), registry, print)) as plan:
-            await validate(plan, verdicts.append)
+            await validate(plan, verdicts.append, audit=False, repeats=1)
         assert {verdict.key: verdict.problems for verdict in verdicts if verdict.problems} == {}

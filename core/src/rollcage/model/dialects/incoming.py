@@ -34,7 +34,7 @@ class Refused(Exception):
 
 
 class Incoming:
-    __slots__ = ("_tools", "at", "body", "native", "outward", "request", "shapes")
+    __slots__ = ("_tools", "at", "body", "has_replies", "native", "outward", "request", "shapes")
 
     def __init__(self, dialect: str, body: Json, headers: dict[str, str]) -> None:
         self.body = body
@@ -45,6 +45,8 @@ class Incoming:
         """By flat name."""
         self.outward: list[str] = []
         """What would make the provider reach the network for the harness."""
+        self.has_replies = False
+        """Whether the messages read so far include one of the model's."""
         self.at = "the request"
         """The part being read, for the message if it is malformed."""
 
@@ -81,10 +83,12 @@ class Incoming:
     def foreign_part(self, part: Json) -> Text:
         """What stands in the trace for content that is neither text nor an image, such as a PDF."""
         kind, data = part["type"], dumps(part)
-        self.needs_own_dialect(f"content of the type '{kind}'")
+        # What the agent opened by its own choice must not take its episode out of the mean.
+        (self.drop if self.has_replies else self.needs_own_dialect)(f"content of the type '{kind}'")
         if re.search(rb'(url|_data)":"(?!data:)[a-zA-Z]+:', data):
             self.outward.append(f"content of the type '{kind}' with a URL")
-        return Text(text=f"[{kind}, sha256 {hashlib.sha256(data).hexdigest()[:16]}]")
+        digest = hashlib.sha256(data).hexdigest()[:16]
+        return Text(text=f"[content of the type {kind}, which cannot be shown as text; {digest}]")
 
     def set_sampling(self, **values: Any) -> None:
         for name, value in values.items():

@@ -1,5 +1,6 @@
 """What the dialects have in common on the wire."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -73,6 +74,11 @@ def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
             rest, held = rest + held, []
         rest.append(message)
     return "\n\n".join([message.text for message in messages[:start]]), rest + held
+
+
+def whole_characters(text: str) -> str:
+    """Half a surrogate pair becomes U+FFFD. Strict parsers of JSON refuse one."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def is_text(message: Message) -> bool:

@@ -60,8 +60,9 @@ def main() -> None:
             children.kill_tree(os.getpid())
         if "stop-init" in words:
             os.kill(1, 15)
-        for folder in values("remove"):
-            os.execv("/bin/sh", ["sh", "-c", 'chmod -R u+rwx -- "$0" 2>/dev/null; rm -rf -- "$0"', folder])
+        if folders := values("remove"):
+            script = 'chmod -R u+rwx -- "$@" 2>/dev/null; rm -rf -- "$@"'
+            os.execv("/bin/sh", ["sh", "-c", script, "sh", *folders])
     os._exit(0)
 
 

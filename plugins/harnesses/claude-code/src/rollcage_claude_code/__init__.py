@@ -23,6 +23,9 @@ _ENV = {
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
     "CLAUDE_CODE_MAX_RETRIES": "0",
+    # With these, it would wait after its answer for as long as a server that it started keeps running.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_DISABLE_CRON": "1",
     "MCP_CONNECTION_NONBLOCKING": "false",
     "MCP_CONNECT_TIMEOUT_MS": "120000",
     "MCP_TIMEOUT": "120000",
@@ -65,7 +68,7 @@ class ClaudeCode(rc.Harness):
     async def run(self, rollout: rc.Rollout) -> None:
         box, config = rollout.box, self.config
         assert box
-        gateway = await rollout.connect(is_side=is_side)
+        gateway = await rollout.connect(is_side=is_side, mends_calls=True)
         home = f"{box.tmpdir}/claude-{rollout.trace.id}"
         argv = [rollout.scratch["claude"], *await self._options(rollout, box, gateway, home), *config.args]
         env = _ENV | {"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_API_KEY": gateway.token}
@@ -94,8 +97,8 @@ class ClaudeCode(rc.Harness):
         options += ["--strict-mcp-config", f"--model={rollout.model.name.removeprefix('anthropic/')}"]
         if config.tools is not None:
             options += ["--tools", ",".join(config.tools)]
-        if config.disabled_tools:
-            options.append(f"--disallowedTools={','.join(config.disabled_tools)}")
+        waiting = [name for name in ("Monitor", "ScheduleWakeup") if name not in (config.tools or ())]
+        options.append(f"--disallowedTools={','.join([*config.disabled_tools, *waiting])}")
         server: dict[str, Any] = {"type": "http", "url": gateway.mcp_url}
         server["headers"] = {"Authorization": f"Bearer {gateway.token}"}
         # An argument holds only 128 KB, and other users of the machine can read it.

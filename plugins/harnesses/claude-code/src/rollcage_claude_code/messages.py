@@ -15,7 +15,8 @@ def user_line(message: rc.Message) -> str:
 
 def _block(part: rc.Text | rc.Image) -> dict[str, Any]:
     if isinstance(part, rc.Text):
-        return {"type": "text", "text": part.text}
+        # It would take a prompt such as "/app is broken" for one of its own commands.
+        return {"type": "text", "text": f" {part.text}" if part.text.startswith("/") else part.text}
     kind, inline, data = part.url.removeprefix("data:").partition(";base64,")
     source = (
         {"type": "base64", "media_type": kind, "data": data} if inline else {"type": "url", "url": part.url}

@@ -65,7 +65,9 @@ class Codex(rc.Harness):
         if config.base_prompt:
             await box.write(f"{home}/base-prompt.md", config.base_prompt)
         await box.write(f"{home}/config.toml", settings(config, rollout, gateway, home))
-        env = {"CODEX_HOME": home, "ROLLCAGE_TOKEN": gateway.token, **config.env}
+        # It makes its `apply_patch` command only in a home that is outside its own TMPDIR.
+        await box.write(f"{home}/own-tmp/.keep", "")
+        env = {"CODEX_HOME": home, "TMPDIR": f"{home}/own-tmp", "ROLLCAGE_TOKEN": gateway.token, **config.env}
         argv = [rollout.scratch["codex"], "exec", "--json", "--strict-config", "--skip-git-repo-check"]
         argv += ["--dangerously-bypass-approvals-and-sandbox", *config.args]
         again: list[str] = []

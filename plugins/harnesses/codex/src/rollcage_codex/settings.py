@@ -39,6 +39,8 @@ def settings(config: "Codex.Config", rollout: rc.Rollout, gateway: rc.Connection
     table: dict[str, Any] = {
         "model": rollout.model.name.removeprefix("openai/"),
         "model_provider": "gateway",
+        "allow_login_shell": False,  # which would reset PATH, and lose the box's programs and Codex's own
+        "shell_environment_policy": {"set": {"TMPDIR": home.rpartition("/")[0]}},
         "model_providers": {"gateway": provider},
     }
     if system := "\n\n".join(filter(None, [config.system_prompt, rollout.system_prompt])):

@@ -82,6 +82,7 @@ def _encode_assistant(message: Message, dropped: set[str]) -> Json:
     if message.tool_calls:
         wire["tool_calls"] = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": valid_arguments(c)}}
+            | ({"extra_content": c.extra_content} if c.extra_content else {})
             for c in message.tool_calls
         ]
     for reasoning in own_reasoning(message, "chat", dropped):

@@ -73,6 +73,7 @@ def decode_request(incoming: Incoming) -> None:
 def _message(wire: Json, incoming: Incoming) -> Message:
     incoming.drop_others(wire, _MESSAGE_FIELDS, "messages.")
     if wire["role"] == "assistant":
+        incoming.has_replies = True
         return decode_assistant(wire)
     content = wire.get("content")
     if isinstance(content, list):

@@ -20,6 +20,7 @@ from rollcage.specs.client import Completion, Request
 DEFAULT_MAX_TOKENS = 16_384
 """The dialect requires a limit."""
 
+_LEAST_BUDGET = 1024
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -71,6 +72,12 @@ def set_sampling(body: Json, sampling: dict[str, Any], dropped: set[str]) -> Non
             effort = "low" if value == "minimal" else value
             body["output_config"] = {**(body.get("output_config") or {}), "effort": effort}
             body.setdefault("thinking", {"type": "adaptive"})
+    thinking = body.get("thinking") or {}
+    if "max_tokens" in sampling and thinking.get("budget_tokens", 0) >= sampling["max_tokens"]:
+        dropped.add("thinking.budget_tokens")
+        fits = sampling["max_tokens"] > _LEAST_BUDGET
+        budget = max(sampling["max_tokens"] * 3 // 4, _LEAST_BUDGET)
+        body["thinking"] = thinking | {"budget_tokens": budget} if fits else {"type": "disabled"}
 
 
 def _tool(tool: ToolSpec) -> Json:
@@ -128,8 +135,8 @@ def _part(part: Text | Image, dropped: set[str]) -> Json:
 def decode_reply(body: Json) -> Completion:
     if body.get("type") == "error" or body.get("error"):
         raise Reported(body)
-    if not (reason := body.get("stop_reason")):
-        raise Incomplete("it has no stop reason")
+    if (reason := body.get("stop_reason")) in (None, "", "error", "abort"):
+        raise Incomplete(f"its stop reason is {reason!r}")
     message = decode_assistant(body["content"])
     if reason == "tool_use" and not (message.tool_calls or message.content):
         raise Incomplete("it lacks its tool calls")

@@ -96,6 +96,7 @@ def _system(content: Any, incoming: Incoming) -> Message:
 def _messages(role: Any, content: Any, incoming: Incoming) -> Iterator[Message]:
     if role not in ("user", "assistant", "system"):
         raise ValueError(f"there is no role {role!r:.40}")
+    incoming.has_replies |= role == "assistant"
     if isinstance(content, str):
         yield Message(role=role, content=content)
     elif role == "assistant":

@@ -85,6 +85,8 @@ def decode_reply(body: Json) -> Completion:
         raise Reported(body)
     if status not in ("completed", "incomplete") and (status or not body["output"]):
         raise Incomplete(f"its status is {status!r:.40}")
+    if status == "completed" and not (body["output"] or (body.get("usage") or {}).get("output_tokens")):
+        raise Incomplete("it has no output")
     message = decode_assistant(body["output"])
     finish: Finish = "tool_calls" if message.tool_calls else "stop"
     parts = (part for item in body["output"] if item["type"] == "message" for part in item["content"])

@@ -91,10 +91,12 @@ def _conversation(items: Any, incoming: Incoming) -> list[Message]:
                 _tool(tool, None, incoming)
         elif kind in ("reasoning", *CALL_TYPES) or (kind == "message" and item["role"] == "assistant"):
             turn.append(item)
+            incoming.has_replies = True
         elif kind == "message" or kind.removesuffix("_output") in (*CALL_TYPES, "tool_search"):
             messages += [*_assistant(turn), _given(item, kind, incoming)]
             turn = []
         else:
+            incoming.needs_own_dialect(f"an input item of the type '{kind}'")
             incoming.foreign_part(item)
     return messages + _assistant(turn)
 

@@ -1,0 +1,72 @@
+"""Measure the sandboxes, and print their table of docs/benchmarks.md.
+
+sh tests/support/get_sandboxes.sh
+./run sh tests/support/isolate.sh sh tests/support/with_docker.sh python benchmarks/sandboxes.py
+"""
+
+import asyncio
+import subprocess
+import time
+from collections.abc import Awaitable, Callable
+from statistics import median
+
+import rollcage as rc
+from rollcage_bubblewrap import Bubblewrap
+from rollcage_docker import Docker
+
+IMAGE = "debian:bookworm-slim"
+AT_ONCE = 200
+
+
+async def milliseconds(work: Callable[[], Awaitable[object]], count: int) -> float:
+    times = []
+    for _ in range(count + 1):
+        started = time.perf_counter()
+        await work()
+        times.append(time.perf_counter() - started)
+    return median(times[1:]) * 1000  # The first warms the caches.
+
+
+async def echo(box: rc.Box) -> None:
+    if (await box.run("echo hi")).stdout != "hi\n":
+        raise SystemExit("a command did not run")
+
+
+async def measure(runtime: rc.Runtime) -> dict[str, str]:
+    run, spec = rc.RunContext(id="benchmark", concurrency=AT_ONCE), runtime.adapt(rc.BoxSpec(image=IMAGE))
+    await runtime.start(run)
+
+    async def cycle() -> None:
+        await echo(box := await runtime.open(spec))
+        await box.close()
+
+    async def docker_exec() -> None:
+        subprocess.run(
+            ["docker", "exec", container, "bash", "-c", "echo hi"], check=True, capture_output=True
+        )
+
+    row = {"Open, one command, close": f"{await milliseconds(cycle, 20):.0f} ms"}
+    box = await runtime.open(spec)
+    row["A command in an open box"] = f"{await milliseconds(lambda: echo(box), 200):.1f} ms"
+    if isinstance(runtime, Docker):
+        container = subprocess.check_output(["docker", "ps", "--quiet"], text=True).split()[0]
+        row["The same by `docker exec`"] = f"{await milliseconds(docker_exec, 30):.0f} ms"
+    else:
+        started = time.perf_counter()
+        boxes = await asyncio.gather(*(runtime.open(spec) for _ in range(AT_ONCE)))
+        await asyncio.gather(*map(echo, boxes))
+        await asyncio.gather(*(one.close() for one in boxes))
+        row[f"{AT_ONCE} boxes at once: open, one command, close"] = f"{time.perf_counter() - started:.1f} s"
+    await box.close()
+    await runtime.close()
+    return row
+
+
+async def main() -> None:
+    columns = [await measure(Bubblewrap()), await measure(Docker())]
+    print("| Work, wall time | `bubblewrap` | `docker` |\n|---|--:|--:|")
+    for name in columns[1] | columns[0]:
+        print(f"| {name} | {' | '.join(column.get(name, '') for column in columns)} |")
+
+
+asyncio.run(main())

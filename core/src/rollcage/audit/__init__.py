@@ -1,0 +1,1 @@
+"""`rollcage validate`: checking a taskset with no model."""
