@@ -24,6 +24,7 @@ class RolloutError(RollcageError):
     """A failure that is not the agent's. It leaves the episode without a reward."""
 
     owner: ClassVar[Owner]
+    lost = False
 
     def __init__(self, message: str, *, retryable: bool = True, fatal: bool = False) -> None:
         """`fatal` says that other rollouts will fail in the same way, so the run should stop early."""
@@ -39,6 +40,7 @@ class RolloutError(RollcageError):
             phase=phase,
             retryable=self.retryable,
             fatal=self.fatal,
+            lost=self.lost,
             traceback="".join(traceback.format_exception(cause, limit=-20))[-8000:] if cause else "",
         )
 
@@ -75,6 +77,13 @@ class BoxError(RolloutError):
     """The sandbox itself failed. A command that fails inside a working box is not a BoxError."""
 
     owner = "sandbox"
+
+    def __init__(
+        self, message: str, *, retryable: bool = True, fatal: bool = False, lost: bool = False
+    ) -> None:
+        """`lost` says that the box's machine has gone, so the rollout starts again whatever `retries` is."""
+        super().__init__(message, retryable=retryable, fatal=fatal)
+        self.lost = lost
 
 
 class HarnessError(RolloutError):

@@ -11,6 +11,7 @@ from rollcage.records.task import Task
 from rollcage.records.trace import Error
 
 FATAL_STREAK = 3
+LOST_BOX_RETRIES = 3
 
 
 @dataclass(slots=True)
@@ -97,7 +98,7 @@ class Scheduler:
         return True
 
     async def _episode(self, task: Task, index: int) -> Episode:
-        behaviour, retries = self.agent.behaviour, self.retries
+        behaviour, retries, losses = self.agent.behaviour, self.retries, 0
         while True:
             self._running += 1
             try:
@@ -125,6 +126,9 @@ class Scheduler:
                 raise asyncio.CancelledError
             self._streak = self._streak + 1 if error and error.fatal else 0
             self.halted_by = error if self._streak >= FATAL_STREAK else None
+            if error and error.lost and losses < LOST_BOX_RETRIES and not self.halted_by:
+                losses += 1
+                continue
             if not (error and error.retryable and retries) or self.halted_by:
                 return episode
             retries -= 1

@@ -22,6 +22,7 @@ class Error(Value):
     phase: str = ""
     retryable: bool = True
     fatal: Sparse[bool] = False
+    lost: Sparse[bool] = False
     traceback: Sparse[str] = ""
 
 

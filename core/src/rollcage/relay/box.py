@@ -30,6 +30,8 @@ class RelayBox(Box):
     """Who runs commands when the spec names nobody. By default it is the relay's own user."""
     root: str | None = "root"
     """Set it to None if the relay cannot act as root."""
+    is_lost = False
+    """`cause_of_death` sets it if the box's machine has gone."""
     relay_pid = 0
     """The relay's process id within the box."""
     grace = 0.0
@@ -193,7 +195,7 @@ class RelayBox(Box):
         cause = None
         with suppress(Exception, Expired), Deadline(20):
             cause = await self.cause_of_death()
-        self.failure = BoxError(f"the box died: {cause or reason}")
+        self.failure = BoxError(f"the box died: {cause or reason}", lost=self.is_lost)
         return self.failure
 
     async def _listen(self, key: int, serve: Callable[[Stream], Awaitable[None]]) -> int:
