@@ -82,12 +82,11 @@ class Folder:
 
     def check(self, root: Path) -> None:
         """Find what would otherwise fail after spending. Nothing that is read may lie outside `root`."""
-        read = [self.main.context, self.main.context / DOCKERFILE, self.main.context / COMPOSE]
+        places = [self.main, *(stage.separate for stage in self.stages if stage.separate)]
+        read = [place.context / name for place in places for name in ("", DOCKERFILE, COMPOSE, ".env")]
         for stage in self.stages:
             trees.confined(stage.path, self.path)
             read += [stage.path / "instruction.md", stage.path / "trajectory.json"]
-            if stage.separate:
-                read += [stage.separate.context / DOCKERFILE, stage.separate.context / COMPOSE]
         for path in read:
             trees.confined(path, root, str(root))
         for stage in self.stages:

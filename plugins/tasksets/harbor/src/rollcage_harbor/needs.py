@@ -51,16 +51,8 @@ def filled(spec: rc.BoxSpec, place: Place, host: HostVariables) -> rc.BoxSpec:
     """The spec with the host's variables in it, which must not be stored."""
     if not (spec.image or spec.dockerfile or spec.compose):
         raise rc.UsageError(f"it has no docker_image, and {place.context} has no {DOCKERFILE} or {COMPOSE}.")
-    env, for_compose = host.fill(spec.env), {}
-    if spec.compose:
-        ours = {
-            "CONTEXT_DIR": place.context,
-            "PREBUILT_IMAGE_NAME": spec.image,
-            "CPUS": spec.cpus and f"{spec.cpus:g}",
-            "MEMORY": spec.memory_mb and f"{spec.memory_mb}M",
-        }
-        for_compose = host.named_in(read_text(Path(spec.compose))) | env
-        for_compose |= {name: str(value) for name, value in ours.items() if value}
+    env = host.fill(spec.env)
+    for_compose = host.named_in(read_text(Path(spec.compose))) | env if spec.compose else {}
     return spec.model_copy(update={"env": env, "compose_env": for_compose})
 
 

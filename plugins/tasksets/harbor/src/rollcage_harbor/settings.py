@@ -69,7 +69,8 @@ class Policy(Table):
 
     @model_validator(mode="after")
     def _hosts_need_allowlist(self) -> Self:
-        if self.allowed_hosts and self.network_mode != "allowlist":
+        is_stray = self.allowed_hosts == [] and not (self.network_mode or isinstance(self, Environment))
+        if is_stray or (self.allowed_hosts and self.network_mode != "allowlist"):
             raise ValueError("allowed_hosts needs network_mode = 'allowlist' in the same table")
         return self
 
