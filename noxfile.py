@@ -21,6 +21,16 @@ def install_apart(session: nox.Session, name: str, *packages: str, python: str =
     )
 
 
+def newer_python(session: nox.Session) -> str:
+    """Python 3.12 or later, from conda-forge if this one is older."""
+    if sys.version_info >= (3, 12):
+        return sys.executable
+    if not (python := ROOT / ".nox/python/bin/python").exists():
+        create = "micromamba create --quiet --yes --channel conda-forge python=3.12 --prefix"
+        session.run(*create.split(), str(python.parents[1]))
+    return str(python)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, and the rules on what may import what."""
@@ -58,6 +68,7 @@ def isolated(session: nox.Session) -> None:
     wheels = ["--find-links", ".nox/dist", "-c", "constraints.txt", "rollcage", "rollcage-claude-code"]
     session.run(".nox/clean/bin/pip", "install", "--quiet", *wheels)
     install_apart(session, "mini", "mini-swe-agent==2.4.6")
+    install_apart(session, "harbor", "harbor==0.26.0", python=newer_python(session))
     session.run(
         "sh",
         "tests/support/isolate.sh",
