@@ -17,7 +17,7 @@ class Boxes:
     def __init__(self, runtime: Runtime, seconds: float, notice: Callable[[str], None]) -> None:
         self._runtime, self._seconds, self._notice = runtime, seconds, notice
         self._closing: set[asyncio.Task[None]] = set()
-        self.adapt = runtime.adapt
+        self.adapt, self.admit = runtime.adapt, runtime.admit
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator[Box]:

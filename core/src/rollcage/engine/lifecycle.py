@@ -4,7 +4,7 @@ import asyncio
 import copy
 import shutil
 import tempfile
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +42,7 @@ class Lifecycle:
         self._box: Box | None = None
         self._spec: BoxSpec | None = None
         self._opening: asyncio.Task[Box] | None = None
+        self._end_turn: Callable[[], None] | None = None
         self._sessions: list[Session] = []
         self._phase, self._since = "", 0.0
 
@@ -90,6 +91,9 @@ class Lifecycle:
         specs = agent.behaviour.box_specs(self._task)
         if specs or agent.always_boxed or for_a_server:
             spec = self._spec = agent.boxes.adapt(specs[0] if specs else BoxSpec())
+            if turn := agent.boxes.admit(spec):
+                self._enter("build")
+                self._end_turn = await turn
             if build := agent.boxes.build(spec):
                 self._enter("build")
                 await build
@@ -200,7 +204,11 @@ class Lifecycle:
         self._offered.clear()  # It is part of a cycle, which would keep the trace until a full collection.
         closing: list[Awaitable[object]] = []
         if self._opening and self._agent.boxes:
-            closing.append(self._agent.boxes.close(self._opening))
+            closing.append(closed := self._agent.boxes.close(self._opening))
+            if end_turn := self._end_turn:
+                closed.add_done_callback(lambda _: end_turn())
+        elif self._end_turn:
+            self._end_turn()
         for session in self._sessions:
             if not session.server.shared:
                 session.close()

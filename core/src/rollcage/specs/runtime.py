@@ -45,6 +45,13 @@ class Runtime(Plugin):
             )
             raise UsageError(f"it cannot provide a box with {' or '.join(asked)}")
 
+    def admit(self, spec: BoxSpec) -> Awaitable[Callable[[], None]] | None:
+        """Where room is limited: a wait, on no clock, for a rollout's turn. It gives what ends that turn.
+
+        `open` then gets this very `spec`. A rollout's further boxes do not wait, which could deadlock.
+        """
+        return None
+
     def build_key(self, spec: BoxSpec) -> Hashable | None:
         """What names the image that `build` must first pull or build, if there is one."""
         return None
