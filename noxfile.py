@@ -36,7 +36,8 @@ def lint(session: nox.Session) -> None:
     """Style, and the rules on what may import what."""
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    session.run("lint-imports", "--no-cache", "--no-logo")
+    apart = {"PYTHONPATH": "plugins/runtimes/skypilot/src"}  # It is not installed in the workspace.
+    session.run("lint-imports", "--no-cache", "--no-logo", env=apart)
 
 
 @nox.session
@@ -80,6 +81,37 @@ def isolated(session: nox.Session) -> None:
         "isolated",
         *(session.posargs or ["-n", "2"]),
     )
+
+
+def install_skypilot(session: nox.Session, node: str) -> dict[str, str]:
+    """Its old pins keep it out of the workspace. Returns the variables with which to run its tests."""
+    ours = ["core", "plugins/runtimes/skypilot", "plugins/runtimes/subprocess"]
+    ours += ["plugins/harnesses/default", "plugins/harnesses/claude-code"]
+    tools = ["hypothesis", "pip", "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist"]
+    sdk = "skypilot[slurm,remote]==0.14.1"
+    install_apart(session, "skypilot", sdk, *tools, *(f"--editable={path}" for path in ours))
+    session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
+    session.run("sh", "tests/support/get_nodes.sh", node, sdk)
+    return {"PATH": f"{ROOT}/.nox/skypilot/bin{os.pathsep}{os.environ['PATH']}"}
+
+
+@nox.session
+def skypilot(session: nox.Session) -> None:
+    """The skypilot runtime on real sshd and Docker, with only loopback. The cloud is stood in for."""
+    env = install_skypilot(session, "sshd")
+    session.run("sh", "tests/support/get_sandboxes.sh")
+    command = "sh tests/support/isolate.sh sh tests/support/with_docker.sh sh tests/support/with_nodes.sh sshd"
+    files = sorted(map(str, ROOT.glob("tests/cloud/test_skypilot*.py")))
+    pytest = ["pytest", "-q", "-m", "skypilot", *files, *(session.posargs or ["-n", "3"])]
+    session.run(*command.split(), *pytest, env=env)
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """The real SkyPilot on a one-node Slurm, with only loopback. It is slow, so CI leaves it out."""
+    env = install_skypilot(session, "slurm")
+    command = "sh tests/support/isolate.sh sh tests/support/with_nodes.sh slurm pytest -v -m slurm"
+    session.run(*command.split(), "tests/cloud/test_skypilot_slurm.py", *session.posargs, env=env)
 
 
 @nox.session
