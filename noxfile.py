@@ -61,7 +61,7 @@ def real(session: nox.Session) -> None:
 
 @nox.session
 def isolated(session: nox.Session) -> None:
-    """The tests with real CLIs, SDKs and sandboxes. What they need is fetched first; then they have only loopback."""
+    """Real CLIs, SDKs and sandboxes. What they need is fetched first; then they have only loopback."""
     session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
     session.run("sh", "tests/support/get_sandboxes.sh")
     session.run("uv", "build", "--quiet", "--all-packages", "--wheel", "--clear", "--out-dir", ".nox/dist")
@@ -81,6 +81,31 @@ def isolated(session: nox.Session) -> None:
         "isolated",
         *(session.posargs or ["-n", "2"]),
     )
+
+
+@nox.session
+def cluster(session: nox.Session) -> None:
+    """A real Ray cluster of two nodes. It runs alone, since Ray fails to start under load."""
+    pytest = ["pytest", "-q", "-m", "cluster", "--timeout", "400", "tests/cluster", *session.posargs]
+    session.run("sh", "tests/support/isolate.sh", *pytest)
+
+
+@nox.session
+def cloud(session: nox.Session) -> None:
+    """Modal and Prime against local far ends. `-- --live modal` or `prime` uses the paid service instead."""
+    files = {id: f"tests/cloud/test_{id}.py" for id in ("modal", "prime")}
+    if "--live" in session.posargs:
+        first, id, *rest = *session.posargs, "-q"
+        if first != "--live" or id not in files:
+            session.error("Give --live modal or --live prime, before any arguments for pytest.")
+        session.run("pytest", "-m", "live", files[id], *rest, env={"ROLLCAGE_TEST_LIVE": "1"})
+        return
+    session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
+    session.run("sh", "tests/support/get_sandboxes.sh")
+    pytest = ["pytest", "-q", "-m", "cloud", *files.values(), *(session.posargs or ["-n", "2"])]
+    session.run("sh", "tests/support/isolate.sh", *pytest)
+    if not session.posargs:
+        session.notify("skypilot")
 
 
 def install_skypilot(session: nox.Session, node: str) -> dict[str, str]:

@@ -36,8 +36,8 @@ def marker():
 
 @pytest.fixture(autouse=True)
 def no_way_out(request):
-    if request.node.get_closest_marker("isolated"):
+    if any(map(request.node.get_closest_marker, ("isolated", "cluster"))):
         names = [name for _, name in socket.if_nameindex()]
         assert not any(name.startswith(("eth", "en", "wl")) for name in names), (
-            "run it with `nox -s isolated`"
+            "run it through its nox session"
         )

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rollcage.api import aevaluate, aresume, evaluate, resume
+    from rollcage.api import aevaluate, aresume, astream, evaluate, resume, stream
+    from rollcage.driving.blocking import Stream
+    from rollcage.driving.stream import AsyncStream
     from rollcage.engine.connections import Connection
     from rollcage.engine.rollout import Rollout
     from rollcage.errors import (
@@ -21,17 +23,21 @@ if TYPE_CHECKING:
         RollcageError,
         UsageError,
     )
+    from rollcage.model.json_api import JsonApi
     from rollcage.model.wire_client import WireClient
     from rollcage.programs import Package, Program
     from rollcage.records.episode import Episode
     from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall, ToolSpec
+    from rollcage.records.samples import Group, Sample
     from rollcage.records.task import BoxSpec, Network, Task
-    from rollcage.records.trace import Trace, Usage
+    from rollcage.records.trace import Tokens, Trace, Usage
     from rollcage.relay.box import RelayBox
     from rollcage.relay.kit import RelayKit
     from rollcage.specs.box import Box, Process, RunResult
     from rollcage.specs.cache import cache_folder
     from rollcage.specs.client import Client, Completion, Request
+    from rollcage.specs.command import Command
+    from rollcage.specs.executor import Executor, Remote, WorkerLost
     from rollcage.specs.harness import Harness
     from rollcage.specs.hooks import hookimpl
     from rollcage.specs.host import HostProcess
@@ -42,23 +48,30 @@ if TYPE_CHECKING:
     from rollcage.specs.sandbox import CloudSandbox, Sandbox
     from rollcage.specs.taskset import Taskset
     from rollcage.store.run import Run
+    from rollcage.workers.worker import Worker
 
 _MODULES = {
-    "api": "aevaluate aresume evaluate resume",
+    "api": "aevaluate aresume astream evaluate resume stream",
+    "driving.blocking": "Stream",
+    "driving.stream": "AsyncStream",
     "engine.connections": "Connection",
     "engine.rollout": "Rollout",
     "errors": "BoxError ContextOverflow GraderError ProviderError RollcageError UsageError",
+    "model.json_api": "JsonApi",
     "model.wire_client": "WireClient",
     "programs": "Package Program",
     "records.episode": "Episode",
     "records.messages": "Image Message Reasoning Text ToolCall ToolSpec",
+    "records.samples": "Group Sample",
     "records.task": "BoxSpec Network Task",
-    "records.trace": "Trace Usage",
+    "records.trace": "Tokens Trace Usage",
     "relay.box": "RelayBox",
     "relay.kit": "RelayKit",
     "specs.box": "Box Process RunResult",
     "specs.cache": "cache_folder",
     "specs.client": "Client Completion Request",
+    "specs.command": "Command",
+    "specs.executor": "Executor Remote WorkerLost",
     "specs.harness": "Harness",
     "specs.hooks": "hookimpl",
     "specs.host": "HostProcess",
@@ -69,22 +82,28 @@ _MODULES = {
     "specs.sandbox": "CloudSandbox Sandbox",
     "specs.taskset": "Taskset",
     "store.run": "Run",
+    "workers.worker": "Worker",
 }
 
 __all__ = [
+    "AsyncStream",
     "Box",
     "BoxError",
     "BoxSpec",
     "Client",
     "CloudSandbox",
+    "Command",
     "Completion",
     "Connection",
     "ContextOverflow",
     "Episode",
+    "Executor",
     "GraderError",
+    "Group",
     "Harness",
     "HostProcess",
     "Image",
+    "JsonApi",
     "McpServer",
     "Message",
     "Network",
@@ -95,6 +114,7 @@ __all__ = [
     "Reasoning",
     "RelayBox",
     "RelayKit",
+    "Remote",
     "Request",
     "Resource",
     "RollcageError",
@@ -103,18 +123,24 @@ __all__ = [
     "RunContext",
     "RunResult",
     "Runtime",
+    "Sample",
     "Sandbox",
+    "Stream",
     "Task",
     "Taskset",
     "Text",
+    "Tokens",
     "ToolCall",
     "ToolSpec",
     "Trace",
     "Usage",
     "UsageError",
     "WireClient",
+    "Worker",
+    "WorkerLost",
     "aevaluate",
     "aresume",
+    "astream",
     "cache_folder",
     "evaluate",
     "group_reward",
@@ -122,6 +148,7 @@ __all__ = [
     "metric",
     "resume",
     "reward",
+    "stream",
     "tool",
 ]  # fmt: skip
 

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollcage.engine.evaluation import Evaluation
+from rollcage.driving.blocking import Stream
+from rollcage.driving.evaluation import Evaluation
+from rollcage.driving.stream import AsyncStream
 from rollcage.engine.loop import cancelled_at_most_once, run_to_end
 from rollcage.specs.taskset import Taskset
 from rollcage.store.run import Run
 
 Tasks = str | Path | Taskset | type[Taskset]
 
+_SHORT_KEYS = {"base_url": "client.base_url", "workers": "executor.workers"}
 _warn = logging.getLogger("rollcage").warning
 
 
@@ -20,7 +23,7 @@ def evaluate(tasks: Tasks, *, output: str | Path | None = None, **config: Any) -
     """Run an evaluation to its end, and return its folder. It also works in a notebook.
 
     `tasks` is what the command takes, or a Taskset class or instance. The keywords are the keys of a
-    config file, such as `model`, `rollouts` and `limits={"turns": 5}`, and `base_url`. `harness`,
+    config file, such as `model`, `rollouts` and `limits={"turns": 5}`, `base_url` and `workers`. `harness`,
     `runtime` and `client` each take an id, a dict with an `id`, a class or an instance.
 
     Bad config or input raises `UsageError`. Episodes that end in an error do not raise: see the summary.
@@ -49,6 +52,35 @@ async def aresume(run: str | Path | Run, *, allow_code_change: bool = False, **c
     return Run(evaluation.path)
 
 
+def stream(
+    tasks: Tasks,
+    *,
+    epochs: int | None = 1,
+    ahead: int | None = None,
+    max_staleness: int | None = None,
+    **config: Any,
+) -> Stream:
+    """Groups as they finish, for a trainer. Use it in `with`. It writes no run folder.
+
+    `tasks` and `config` are as for `evaluate`. `epochs=None` goes round the tasks for ever. `ahead` is the
+    most groups that run or wait beyond those taken. A group that began over `max_staleness` policy
+    versions ago is run again.
+    """
+    return Stream(astream(tasks, epochs=epochs, ahead=ahead, max_staleness=max_staleness, **config))
+
+
+def astream(
+    tasks: Tasks,
+    *,
+    epochs: int | None = 1,
+    ahead: int | None = None,
+    max_staleness: int | None = None,
+    **config: Any,
+) -> AsyncStream:
+    """`stream` on the caller's event loop. Use it in `async with`."""
+    return AsyncStream(tasks, _overrides(config), epochs, ahead, max_staleness)
+
+
 def _run(evaluation: Evaluation) -> Run:
     try:
         run_to_end(evaluation.run(), _warn)
@@ -64,4 +96,4 @@ def _path(run: str | Path | Run) -> Path:
 
 
 def _overrides(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {"client.base_url" if key == "base_url" else key: value for key, value in config.items()}
+    return {_SHORT_KEYS.get(key, key): value for key, value in config.items()}

@@ -18,6 +18,8 @@ import pluggy
 from rollcage.errors import UsageError, describe, suggest
 from rollcage.specs import hooks
 from rollcage.specs.client import Client
+from rollcage.specs.command import Command
+from rollcage.specs.executor import Executor
 from rollcage.specs.harness import Harness
 from rollcage.specs.runtime import Runtime
 from rollcage.specs.taskset import Taskset
@@ -34,9 +36,14 @@ class Kind:
 KINDS = {
     "taskset": Kind("tasksets", Taskset, ("dataset", "harbor")),
     "harness": Kind("harnesses", Harness, ("default", "null", "claude-code", "codex", "command")),
-    "runtime": Kind("runtimes", Runtime, ("bubblewrap", "docker", "subprocess", "modal", "prime", "skypilot")),
-    "client": Kind("clients", Client, ("local", "openai", "anthropic")),
+    "runtime": Kind(
+        "runtimes", Runtime, ("bubblewrap", "docker", "subprocess", "modal", "prime", "skypilot")
+    ),
+    "client": Kind("clients", Client, ("local", "openai", "anthropic", "tokens")),
+    "executor": Kind("executors", Executor, ("ray",)),
 }
+"""Those that a config has a table for."""
+_ALL_KINDS = KINDS | {"command": Kind("commands", Command, ("serve",))}
 
 
 class Registry:
@@ -50,7 +57,7 @@ class Registry:
         return metadata.entry_points()
 
     def entries(self, kind: str) -> list[metadata.EntryPoint]:
-        group = f"rollcage.{KINDS[kind].plural}"
+        group = f"rollcage.{_ALL_KINDS[kind].plural}"
         return sorted(self._entry_points.select(group=group), key=lambda entry: entry.name)
 
     def ids(self, kind: str) -> list[str]:
@@ -87,8 +94,8 @@ class Registry:
     def advice(self, kind: str) -> str:
         """Say what is installed, and what else could be."""
         installed = self.ids(kind)
-        text = f"Installed {KINDS[kind].plural}: {', '.join(installed) or 'none'}."
-        if others := [f"rollcage-{id}" for id in KINDS[kind].ours if id not in installed]:
+        text = f"Installed {_ALL_KINDS[kind].plural}: {', '.join(installed) or 'none'}."
+        if others := [f"rollcage-{id}" for id in _ALL_KINDS[kind].ours if id not in installed]:
             text += f" For more, pip install {' or '.join(others)}."
         return text
 
@@ -109,10 +116,10 @@ class Registry:
             cls = self._manager.subset_hook_caller(f"rollcage_{kind}", others)()
         except (Exception, SystemExit) as error:
             raise UsageError(f"The {kind} '{id}' of {packages} is broken: {blame(error)}") from error
-        if not (isinstance(cls, type) and issubclass(cls, KINDS[kind].base)):
+        if not (isinstance(cls, type) and issubclass(cls, _ALL_KINDS[kind].base)):
             raise UsageError(
                 f"The {kind} '{id}' of {packages} is broken: {entries[0].value} needs an @rc.hookimpl "
-                f"function rollcage_{kind}() that returns a subclass of rc.{KINDS[kind].base.__name__}."
+                f"function rollcage_{kind}() that returns a subclass of rc.{_ALL_KINDS[kind].base.__name__}."
             )
         return cls
 
@@ -140,8 +147,8 @@ def blame(error: BaseException) -> str:
 
 
 def _from_file(kind: str, path: Path, name: str) -> type[Any]:
-    module = _import_file(path)
-    base = KINDS[kind].base
+    module = import_file(path)
+    base = _ALL_KINDS[kind].base
     classes = {
         key: value
         for key, value in vars(module).items()
@@ -164,11 +171,11 @@ def _from_file(kind: str, path: Path, name: str) -> type[Any]:
     return leaves[0]
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path, name: str = "") -> ModuleType:
     if not os.path.isfile(path):
         raise UsageError(f"There is no file {path}.{suggest(path.name, siblings(path))}")
     # Its own name could be that of a module in use, as with math.py.
-    name = f"rollcage_file_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"
+    name = name or f"rollcage_file_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

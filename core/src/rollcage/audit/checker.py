@@ -36,9 +36,7 @@ class _NoBox:
 
 class Checker(Agent):
     def __init__(self, plan: Plan, by_index: Sequence[Probe], *, reads_history: bool) -> None:
-        super().__init__(
-            plan.config.settings, plan.behaviour, (_Idle(), plan.runtime, Scripted()), plan.notice
-        )
+        super().__init__(plan, _Idle(), Scripted())
         self._plan, self._by_index, self._reads_history = plan, by_index, reads_history
         self.always_boxed |= bool(plan.behaviour.solve and "box" in plan.behaviour.solve.wants)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rollcage.audit.checker import Checker
 from rollcage.audit.probes import Probe
 from rollcage.engine.plan import Plan
-from rollcage.engine.scheduler import Group, Scheduler
+from rollcage.engine.scheduler import Batch, Scheduler
 from rollcage.errors import BoxError, UsageError
 from rollcage.records.codec import new_id
 from rollcage.records.episode import Episode
@@ -46,13 +46,13 @@ async def validate(plan: Plan, on_verdict: Callable[[Verdict], None], *, audit: 
     again = (repeats - 1) * bool(audit and behaviour.rewards)
     by_index = [Probe.REFERENCE, Probe.NOTHING, *cheats, *[Probe.REFERENCE] * again, *[Probe.NOTHING] * again]
 
-    def groups() -> Iterator[Group]:
+    def groups() -> Iterator[Batch]:
         """A group reward ranks the reference against doing nothing, so the audit's probes go apart."""
         for task in plan.tasks:
             solvable = behaviour.solve is not None or task.answer is not None
             repeated = Probe.REFERENCE if solvable else Probe.NOTHING
-            yield Group(task, [REFERENCE, NOTHING] if solvable else [NOTHING])
-            yield Group(
+            yield Batch(task, [REFERENCE, NOTHING] if solvable else [NOTHING])
+            yield Batch(
                 task, [n for n, probe in enumerate(by_index) if n > 1 and probe in (*cheats, repeated)]
             )
 

@@ -5,11 +5,11 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from rollcage.cli.parser import build_parser
+from rollcage.cli.parser import parse
 
 
 def main() -> NoReturn:
-    arguments = build_parser().parse_args()
+    arguments = parse(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rollcage.cli.terminal import duration, one_line, say
-from rollcage.engine.progress import Progress
+from rollcage.driving.progress import Progress
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -40,8 +40,8 @@ def _print_lines(progress: Progress, ended: threading.Event) -> None:
     while not ended.wait(min(max(progress.elapsed / 5, 2), 60)):
         if progress.total:
             say("  ".join(filter(None, [_count(progress), *_figures(progress), _phases(progress)])))
-        if progress.retrying:
-            say(f"Retrying: {one_line(progress.retrying)}")
+        if progress.status.trouble:
+            say(f"Retrying: {one_line(progress.status.trouble)}")
 
 
 def _panel(progress: Progress, title: str) -> "RenderableType":
@@ -58,7 +58,7 @@ def _panel(progress: Progress, title: str) -> "RenderableType":
     lines = [
         ("   ".join(_figures(progress)), ""),
         (_phases(progress), "dim"),
-        (progress.retrying and f"retrying: {progress.retrying}", "yellow"),
+        (progress.status.trouble and f"retrying: {progress.status.trouble}", "yellow"),
         (progress.last_error and f"last {progress.last_error}", "red"),
     ]
     rest = (Text(one_line(t) if s else t, style=s, no_wrap=True, overflow="ellipsis") for t, s in lines if t)
@@ -74,9 +74,9 @@ def _count(progress: Progress) -> str:
 def _figures(progress: Progress) -> list[str]:
     mean = progress.mean
     reward = "-" if mean is None else f"{mean:.3f}"
-    return [f"reward {reward}", f"errors {progress.errors}", f"tokens {progress.tokens:,}"]
+    return [f"reward {reward}", f"errors {progress.errors}", f"tokens {progress.status.tokens:,}"]
 
 
 def _phases(progress: Progress) -> str:
-    phases = ", ".join(f"{count} in {name}" for name, count in progress.phases.items())
+    phases = ", ".join(f"{count} in {name}" for name, count in progress.status.phases.items())
     return phases and f"({phases})"

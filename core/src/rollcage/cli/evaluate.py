@@ -12,7 +12,7 @@ from rollcage.cli.display import showing
 from rollcage.cli.options import overrides
 from rollcage.cli.report import report
 from rollcage.cli.terminal import guarded_stdout, one_line, say
-from rollcage.engine.evaluation import Evaluation
+from rollcage.driving.evaluation import Evaluation
 from rollcage.engine.loop import run_to_end
 from rollcage.errors import StoreError
 

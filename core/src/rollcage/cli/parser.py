@@ -16,11 +16,12 @@ _FLAGS = {
     "num_tasks": (("-n", "--num-tasks"), "TASKS", "take only the first tasks"),
     "rollouts": (("-r", "--rollouts"), "ROLLOUTS", "episodes for each task (default: 1)"),
     "concurrency": (("-c", "--concurrency"), "CONCURRENCY", "episodes at once (default: 32)"),
+    "executor.workers": (("--workers",), "N", "run the episodes in this many processes"),
 }
 FLAG_KEYS = tuple(_FLAGS)
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     known: tuple[str, ...] = ()
 
     def error(self, message: str) -> NoReturn:
@@ -35,8 +36,38 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+def add_config_flags(
+    parser: argparse.ArgumentParser, keys: tuple[str, ...] = FLAG_KEYS, *, with_tasks: bool = False
+) -> None:
+    for key in keys:
+        flags, metavar, text = _FLAGS[key]
+        parser.add_argument(*flags, dest=key, metavar=metavar, help=text)
+    text = "set any key of the config, as in -s limits.turns=20"
+    parser.add_argument("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+    if with_tasks:
+        parser.add_argument("tasks", metavar="TASKS", help=_TASKS)
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser, commands = _build()
+    if words and (words[0] in commands.choices or words[0] == "--version"):
+        return parser.parse_args(words)
+    from importlib import metadata
+
+    for entry in metadata.entry_points(group="rollcage.commands"):
+        if words[:1] == [entry.name]:
+            return argparse.Namespace(handler="extensions:run", name=entry.name, words=words[1:])
+        if entry.name not in commands.choices:
+            summary = entry.dist.metadata["Summary"] if entry.dist else ""
+            commands.add_parser(entry.name, help=(summary or "").replace("%", "%%"))
+            parser.known += (entry.name,)
+    if words[:1] == ["serve"]:
+        parser.exit(2, "rollcage: `serve` is a plugin: pip install rollcage-serve\n")
+    return parser.parse_args(words)
+
+
+def _build() -> "tuple[Parser, argparse._SubParsersAction[Parser]]":
+    parser = Parser(
         prog="rollcage",
         description="Run any agent on any tasks, in any sandbox, against any model.",
         epilog="Exit status: 0 done; 1 episodes in error, or a failed check; 2 bad input; 130 interrupted.",
@@ -48,12 +79,8 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, handler: str, summary: str, *keys: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(handler=handler)
-        for key in keys:
-            flags, metavar, text = _FLAGS[key]
-            sub.add_argument(*flags, dest=key, metavar=metavar, help=text)
         if keys:
-            text = "set any key of the config, as in -s limits.turns=20"
-            sub.add_argument("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+            add_config_flags(sub, keys)
         if name != "init":
             sub.add_argument("--json", action="store_true", help="print the result as JSON")
         return sub
@@ -75,6 +102,11 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--no-audit", action="store_true", help="try only the reference and doing nothing")
     sub.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of the reference (default: 3)")
 
+    sub = command("export", "export:write", "print a run's training samples as JSON lines")
+    sub.add_argument("run", metavar="RUN", help="the run's folder")
+    sub.add_argument("--format", choices=("tokens",), required=True)
+    sub.add_argument("--normalize", action="store_true", help="divide advantages by their group's deviation")
+
     sub = command("clean", "clean:clean", "remove the sandboxes that killed runs left", "runtime.id")
     sub.add_argument("run", metavar="RUN", nargs="?", help="only this run's, even from another machine")
     sub.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
@@ -90,4 +122,4 @@ def build_parser() -> argparse.ArgumentParser:
 
     flags = {flag for sub in commands.choices.values() for flag in sub._option_string_actions}
     parser.known = (*commands.choices, *flags)
-    return parser
+    return parser, commands

@@ -76,9 +76,9 @@ def resolve(draft: Draft, registry: Registry, kinds: Iterable[str] = KINDS) -> R
 def _choose(kind: str, draft: Draft, registry: Registry) -> Choice | None:
     options = dict(draft.table(kind))
     id = options.pop("id", DEFAULT_IDS.get(kind))
-    if id is None:
-        if kind == "runtime" and not options:
-            return None
+    if id is None and kind in ("runtime", "executor") and not options:
+        return None
+    if (id := id or {"executor": "processes"}.get(kind)) is None:
         raise UsageError(f"'{kind}.id' is missing {draft.place((kind,))}. {registry.advice(kind)}")
     base, instance = KINDS[kind].base, None
     if isinstance(id, str):
@@ -175,6 +175,8 @@ def _nearest_key(model: type[BaseModel], prefix: Key, path: Key) -> str:
         for table in ("sampling", "limits"):
             if path[-1] in getattr(Settings(), table).model_dump():
                 return f" Did you mean '{table}.{path[-1]}'?"
+        if path[-1] == "workers":
+            return " Did you mean 'executor.workers'?"
         if path[-1] in ("base_url", "api_key_env"):
             return f" Did you mean 'client.{path[-1]}'?"
     elif path[-1] in Settings.model_fields:

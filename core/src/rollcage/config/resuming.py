@@ -38,7 +38,7 @@ def refuse_changes(stored: dict[str, Any], config: RunConfig) -> None:
     now = config.dump()
     conceal(now)
     changes = list(_changes("", stored, now, config.settings))
-    for kind in KINDS:
+    for kind in KINDS.keys() - {"executor"}:
         before, after = stored.get(kind) or {}, now.get(kind) or {}
         if before.get("id") != after.get("id"):
             changes.append(f"{kind} from {before.get('id')!r} to {after.get('id')!r}")

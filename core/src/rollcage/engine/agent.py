@@ -2,19 +2,20 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
-from rollcage.config.settings import Settings
-from rollcage.engine.behaviour import Behaviour, harness_tools
+from rollcage.engine.behaviour import harness_tools
 from rollcage.engine.boxes import Boxes
 from rollcage.engine.connections import Connections
 from rollcage.engine.ending import stop_reason
 from rollcage.engine.lifecycle import Lifecycle
+from rollcage.engine.plan import Plan
 from rollcage.engine.rollout import Rollout
 from rollcage.engine.scoring import Scorer
 from rollcage.engine.usercode import UserCode
-from rollcage.errors import ContextOverflow, HarnessError, LimitReached, RolloutError
+from rollcage.errors import ContextOverflow, HarnessError, LimitReached, RolloutError, UsageError
 from rollcage.model.endpoint import Endpoint
 from rollcage.model.session import Model
 from rollcage.records.task import Task
@@ -22,23 +23,25 @@ from rollcage.records.trace import Stop, Trace
 from rollcage.specs.client import Client
 from rollcage.specs.deadline import Deadline, Expired
 from rollcage.specs.harness import Harness
-from rollcage.specs.runtime import Runtime
+
+
+@dataclass
+class Status:
+    phases: dict[str, int] = field(default_factory=dict)
+    """How many rollouts are in each."""
+    tokens: int = 0
+    trouble: str = ""
+    """Why the latest model call is being tried again, until one succeeds."""
 
 
 class Agent:
     """A harness, a runtime and a client, already started, with the limits that they work under."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        behaviour: Behaviour,
-        plugins: tuple[Harness, Runtime | None, Client],
-        notice: Callable[[str], None],
-        folder: Path | None = None,
-    ) -> None:
+    def __init__(self, plan: Plan, harness: Harness, client: Client, folder: Path | None = None) -> None:
         """Artifacts go under `folder`, the run's. Without one, they last only as long as their rollout."""
-        self.harness, runtime, client = plugins
-        self.behaviour, self.folder = behaviour, folder
+        settings, behaviour, runtime, notice = plan.config.settings, plan.behaviour, plan.runtime, plan.notice
+        self.plan, self.harness, self.behaviour, self.folder = plan, harness, behaviour, folder
+        self._later_clients: list[Client] = []
         self.limits = limits = settings.limits
         sampling = settings.sampling.model_dump(exclude_none=True)
         self.model = Model(settings.model or "", Endpoint(client), sampling, limits.turns, limits.tokens)
@@ -52,8 +55,36 @@ class Agent:
         self.tools = harness_tools(self.harness, has_box=runtime is not None) | behaviour.tools
         self.tool_owners = behaviour.tool_owners(self.harness, has_box=runtime is not None)
 
+    @classmethod
+    def of(cls, plan: Plan, folder: Path | None) -> Self:
+        return cls(plan, plan.plugins["harness"], plan.plugins["client"], folder)
+
+    def status(self) -> Status:
+        phases = {name: count for name, count in dict(self.phases).items() if count}
+        return Status(phases, self.model.tokens_used, self.model.endpoint.trouble)
+
+    async def switch(self, **changes: Any) -> None:
+        """Give later model calls another `base_url`, `model` or `policy_version`."""
+        model, endpoint = self.model, self.model.endpoint
+        name, old = changes.get("model", model.name), endpoint.client
+        if changes.get("base_url") not in (None, getattr(old.config, "base_url", None)):
+            try:
+                config = type(old.config)(**{**dict(old.config), "base_url": changes["base_url"]})
+            except ValueError:
+                raise UsageError("The client takes no base_url, or not that one.") from None
+            client = replace(self.plan.config.plugins["client"], config=config, instance=None).build()
+            self._later_clients.append(client)
+            await client.start(replace(self.plan.context, model=name))
+            endpoint.client = client
+        model.name, model.policy_version = name, changes.get("policy_version", model.policy_version)
+        for client in [c for c in self._later_clients if not endpoint.uses(c)]:
+            self._later_clients.remove(client)
+            await client.close()
+
     async def aclose(self) -> None:
         self.code.close()
+        for client in self._later_clients:
+            await client.close()
         await self.connections.close()
         if self.boxes:
             await self.boxes.all_closed()

@@ -59,14 +59,14 @@ def run_to_end(work: Coroutine[Any, Any, None], notice: Callable[[str], None]) -
     main.result()
 
 
-async def cancelled_at_most_once(work: Coroutine[Any, Any, None]) -> None:
-    """Await `work`, passing on only the first cancellation, so that no later one cuts its clean-up short."""
+async def cancelled_at_most_once(work: Coroutine[Any, Any, None], *, pass_on: bool = True) -> None:
+    """Await `work`, passing on at most the first cancellation, so that none cuts its clean-up short."""
     task = asyncio.create_task(work)
     while not task.done():
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
-            if not task.cancelling():
+            if pass_on and not task.cancelling():
                 task.cancel()
     task.result()
 

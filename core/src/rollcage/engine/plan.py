@@ -1,7 +1,8 @@
 """All that can be checked before any spending, and the start and close of a run's plugins."""
 
 import resource
-from collections.abc import AsyncIterator, Callable
+import sys
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from rollcage.engine.behaviour import Behaviour
 from rollcage.engine.selection import select
 from rollcage.engine.spool import Spool
 from rollcage.errors import RollcageError, TaskError, UsageError, describe
-from rollcage.plugins import Registry, blame, split_file_id
+from rollcage.plugins import KINDS, Registry, blame, split_file_id
 from rollcage.records.task import BoxSpec, Task
 from rollcage.specs.harness import Harness
 from rollcage.specs.plugin import Plugin, RunContext
@@ -23,7 +24,16 @@ _SPARE_DESCRIPTORS = 64
 class Plan:
     """A config with its plugins built and its tasks loaded. Close it to free the tasks."""
 
-    def __init__(self, config: RunConfig, registry: Registry, notice: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        registry: Registry,
+        notice: Callable[[str], None],
+        *,
+        load: bool = True,
+        endless: bool = False,
+    ) -> None:
+        """With `endless`, a taskset that never ends needs no count, and `iterate` loads it as it goes."""
         self.config, self.registry, self.notice = config, registry, notice
         self.plugins = {kind: choice.build() for kind, choice in config.plugins.items()}
         self.taskset: Taskset = self.plugins["taskset"]
@@ -31,10 +41,11 @@ class Plan:
         self.behaviour = Behaviour(self.taskset, config.settings.mcp)
         self._check_plugins(self.plugins.get("harness"))
         self.tasks = Spool()
+        count = config.settings.num_tasks
+        self._is_endless = self.taskset.infinite and count is None and (endless or not load)
         try:
-            for task in select(self.taskset, config.settings.num_tasks):
-                self._check_task(task)
-                self._check_servers(task)
+            for task in select(self.taskset, 1 if self._is_endless else count) if load else ():
+                self.check(task)
                 self.tasks.add(task)
                 if self.tasks.count == 100_000:
                     notice("Over 100,000 tasks so far, and still loading. -n takes only the first ones.")
@@ -46,10 +57,27 @@ class Plan:
     def close(self) -> None:
         self.tasks.close()
 
+    def iterate(self) -> Iterator[Task]:
+        for task in select(self.taskset, sys.maxsize) if self._is_endless else self.tasks:
+            if self._is_endless:
+                self.check(task)
+            yield task
+
+    def check(self, task: Task) -> None:
+        self._check_task(task)
+        self._check_servers(task)
+
+    @property
+    def secrets(self) -> set[str]:
+        held = {secret for plugin in self.plugins.values() for secret in plugin.secrets}
+        return held | self.behaviour.servers.secrets
+
     @asynccontextmanager
-    async def started(self, run_id: str, folder: Path | None = None) -> AsyncIterator[None]:
+    async def started(
+        self, run_id: str, folder: Path | None = None, kinds: Collection[str] = KINDS
+    ) -> AsyncIterator[None]:
         model = self.config.settings.model or ""
-        context = RunContext(
+        context = self.context = RunContext(
             id=run_id,
             model=model,
             concurrency=self.concurrency,
@@ -58,6 +86,8 @@ class Plan:
         )
         async with AsyncExitStack() as stack:
             for kind, plugin in self.plugins.items():
+                if kind not in kinds:
+                    continue
                 stack.push_async_callback(self._close, kind, plugin)
                 try:
                     await plugin.start(context)
@@ -67,7 +97,7 @@ class Plan:
                     raise UsageError(f"The {self._name(kind)} did not start: {blame(error)}") from error
             servers, harness = self.behaviour.servers, self.plugins.get("harness")
             stack.push_async_callback(servers.close)
-            if servers.most:
+            if servers.most and "harness" in kinds:
                 await servers.start(self.behaviour.tool_owners(harness, has_box=self.runtime is not None))
             yield
 
@@ -99,6 +129,8 @@ class Plan:
             raise self.no_runtime(f"The {self._name('harness')}")
         if not self.runtime and self.behaviour.box_user:
             raise self.no_runtime(f"The taskset's {self.behaviour.box_user.label}")
+        if self.runtime and "executor" in self.plugins and not self.runtime.allows_workers:
+            raise UsageError(f"The {self._name('runtime')} cannot be used by several workers.")
         if not (self.behaviour.rewards or self.behaviour.group_rewards):
             self.notice("The taskset has no reward, so its episodes will not be scored.")
 

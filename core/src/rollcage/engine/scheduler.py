@@ -4,19 +4,36 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
 
-from rollcage.engine.agent import Agent
+from rollcage.engine.agent import Status
+from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.scoring import Scorer
 from rollcage.records.episode import Episode
 from rollcage.records.task import Task
-from rollcage.records.trace import Error
+from rollcage.records.trace import Error, Trace
 
 FATAL_STREAK = 3
 LOST_BOX_RETRIES = 3
 
 
+class Runner(Protocol):
+    """An agent in this process, or a pool of workers."""
+
+    behaviour: Behaviour
+    scorer: Scorer
+
+    async def run(self, task: Task, index: int = 0) -> Trace: ...
+
+    async def switch(self, **changes: Any) -> None: ...
+
+    def status(self) -> Status: ...
+
+
 @dataclass(slots=True)
-class Group:
-    """The episodes of one task."""
+class Batch:
+    """A group in the making."""
 
     task: Task
     missing: list[int]
@@ -26,7 +43,7 @@ class Group:
 
 @dataclass(kw_only=True)
 class Scheduler:
-    agent: Agent
+    agent: Runner
     concurrency: int
     retries: int = 0
     run_id: str = ""
@@ -41,10 +58,10 @@ class Scheduler:
     _running: int = 0
     _one_ended: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def run(self, groups: Iterable[Group]) -> AsyncGenerator[Group, None]:
+    async def run(self, groups: Iterable[Batch]) -> AsyncGenerator[Batch, None]:
         """Work stays about `concurrency` groups ahead of the consumer. Closing this cancels it."""
         jobs = _jobs(groups)
-        ended: asyncio.Queue[Group | BaseException | None] = asyncio.Queue(self.concurrency)
+        ended: asyncio.Queue[Batch | BaseException | None] = asyncio.Queue(self.concurrency)
         workers: list[asyncio.Task[None]] = []
 
         async def work() -> None:
@@ -77,13 +94,44 @@ class Scheduler:
                 worker.cancel()
             await asyncio.wait(workers)
 
+    async def run_one(self, group: Batch) -> None:
+        """Run a group beside any others that were started this way, sharing the concurrency with them."""
+
+        async def episode(index: int) -> None:
+            async with self._slots:
+                await self._advance(group, index)
+
+        tasks = [asyncio.create_task(episode(index)) for index in group.missing]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    @property
+    def is_halted(self) -> bool:
+        return self.halted_by is not None
+
+    def forgive(self) -> str:
+        """Let work go on, and return what had halted it."""
+        error, self.halted_by, self._streak = self.halted_by, None, 0
+        return error.message if error else ""
+
+    @cached_property
+    def _slots(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(self.concurrency)
+
     async def _may_go_on(self) -> bool:
         while self.halted_by and self._running:
             self._one_ended.clear()
             await self._one_ended.wait()
         return not self.halted_by
 
-    async def _advance(self, group: Group, index: int | None) -> bool:
+    async def _advance(self, group: Batch, index: int | None) -> bool:
         """Run one episode, and the group rewards if it was the last. Return whether it was."""
         if index is not None:
             episode = await self._episode(group.task, index)
@@ -134,7 +182,7 @@ class Scheduler:
             retries -= 1
 
 
-def _jobs(groups: Iterable[Group]) -> Iterator[tuple[Group, int | None]]:
+def _jobs(groups: Iterable[Batch]) -> Iterator[tuple[Batch, int | None]]:
     """A group with nothing missing is one job too: it still needs its group rewards."""
     for group in groups:
         indexes: list[int | None] = [*group.missing] or [None]

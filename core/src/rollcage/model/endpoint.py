@@ -21,6 +21,7 @@ class Endpoint:
         self._slots = asyncio.Semaphore(limit) if limit else None
         self._closed_until = 0.0
         self._answered = 0
+        self._in_flight: list[Client] = []
         self.trouble = ""
         """Why a call is being tried again. It is cleared by the next that succeeds."""
 
@@ -31,9 +32,10 @@ class Endpoint:
             if self._slots or self._closed_until:
                 with clock.paused():
                     await self._take_turn()
-            started = monotonic()
+            started, client = monotonic(), self.client
+            self._in_flight.append(client)
             try:
-                completion = await self.client.complete(request)
+                completion = await client.complete(request)
                 if not isinstance(completion, Completion):
                     raise TypeError(f"complete() returned {type(completion).__name__}, not a Completion")
             except ProviderError as error:
@@ -48,6 +50,7 @@ class Endpoint:
                 self._answered += 1
                 return completion
             finally:
+                self._in_flight.remove(client)
                 if self._slots:
                     self._slots.release()
 
@@ -71,6 +74,9 @@ class Endpoint:
                 retries, self.trouble = retries + 1, str(failure)
                 with clock.paused():
                     await asyncio.sleep(wait)
+
+    def uses(self, client: Client) -> bool:
+        return client is self.client or client in self._in_flight
 
     async def _take_turn(self) -> None:
         while True:

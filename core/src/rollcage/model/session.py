@@ -6,6 +6,7 @@ from typing import Any
 
 from rollcage.errors import ContextOverflow, LimitReached, ProviderError
 from rollcage.model.endpoint import Endpoint
+from rollcage.model.token_history import TokenHistory, checked
 from rollcage.model.tree import Tree
 from rollcage.records.codec import new_id
 from rollcage.records.messages import Message, ToolSpec
@@ -30,6 +31,7 @@ class Model:
     max_turns: int = 100
     max_tokens: int | None = None
     tokens_used: int = 0
+    policy_version: str | None = None
 
 
 class ModelSession:
@@ -37,11 +39,11 @@ class ModelSession:
     """Where the current conversation starts among the trace's calls."""
 
     def __init__(self, model: Model, trace: Trace, index: int = 0) -> None:
-        self.name = model.name
         self._model = model
         self._clock = Deadline(None)
         self._trace = trace
         self._tree = Tree(trace)
+        self._token_history = TokenHistory(trace)
         self._sampling = model.sampling
         if index and "seed" in model.sampling:
             # With one seed, a group would be the same rollout several times.
@@ -93,7 +95,8 @@ class ModelSession:
         tools = self._tree.toolset(request.tools)
         call = Call(prompt=prompt, tools=tools, sampling=request.sampling, side=side)
         trace.calls.append(call)
-        number = len(trace.calls)
+        number, version = len(trace.calls), model.policy_version
+        request.earlier = self._token_history.before(call, len(request.messages))
         self._in_flight += 1
         try:
             completion = await model.endpoint.complete(request, call, self._clock)
@@ -102,7 +105,12 @@ class ModelSession:
             raise
         finally:
             self._in_flight -= 1
+        if completion.tokens:
+            completion.tokens = checked(completion.tokens, completion.usage, request.earlier, version)
+            if completion.tokens.inexact:
+                trace.warn(f"the trace is kept out of training: {completion.tokens.inexact}")
         self._record(request, call, completion)
+        self._token_history.add(number - 1)
         # A slow call that the harness gave up on must not take the main branch from a later one.
         if not side and number > self._leading_call:
             trace.leaf, self._leading_call = call.reply, number
@@ -116,6 +124,10 @@ class ModelSession:
         """Give a harness that can do no more a moment to end by itself."""
         if not (self.stop and self._in_flight):  # The calls that were within the limit get their answers.
             self._clock.cut(WIND_UP_SECONDS)
+
+    @property
+    def name(self) -> str:
+        return self._model.name
 
     @property
     def passes_through(self) -> str | None:

@@ -48,6 +48,8 @@ class Tokens(Value):
     logprobs: list[float]
     logprobs_kind: Literal["raw", "scaled"] = "raw"
     policy_version: Maybe[str] = None
+    inexact: Sparse[str] = ""
+    """Why these cannot be trained on."""
 
 
 class Attempt(Value):
@@ -142,6 +144,11 @@ class Trace(Record):
     def turns(self) -> int:
         """How many model calls were answered."""
         return sum(call.reply is not None for call in self.calls)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every reply has its exact tokens."""
+        return all(call.tokens and not call.tokens.inexact for call in self.calls if call.reply is not None)
 
     @property
     def usage(self) -> Usage:

@@ -26,6 +26,19 @@ class Native:
 
 
 @dataclass(slots=True, kw_only=True)
+class Earlier:
+    """An earlier call whose exact ids a prompt can start from. Give its `call` as `Tokens.extends`."""
+
+    call: int
+    messages: int
+    """How many of the request's messages those ids stand for. The last of them is the call's reply."""
+    ids: list[int]
+    """Its prompt and then its reply. Do not change the list."""
+    sampled: int
+    """How many of them are the reply."""
+
+
+@dataclass(slots=True, kw_only=True)
 class Request:
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
@@ -44,6 +57,7 @@ class Request:
     dropped: set[str] = field(default_factory=set)
     """A client adds the name of anything that it leaves out, for the trace."""
     native: Native | None = None
+    earlier: Earlier | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -63,6 +77,7 @@ class Client(Plugin):
 
     class Config(Plugin.Config):
         resumable = frozenset({"retries", "max_concurrent"})
+        divided = frozenset({"max_concurrent"})
 
         retries: NonNegativeInt = 5
         max_concurrent: PositiveInt | None = None

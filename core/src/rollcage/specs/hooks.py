@@ -12,6 +12,8 @@ import pluggy
 
 if TYPE_CHECKING:
     from rollcage.specs.client import Client
+    from rollcage.specs.command import Command
+    from rollcage.specs.executor import Executor
     from rollcage.specs.harness import Harness
     from rollcage.specs.runtime import Runtime
     from rollcage.specs.taskset import Taskset
@@ -38,3 +40,13 @@ def rollcage_runtime() -> "type[Runtime] | None":
 @hookspec(firstresult=True)
 def rollcage_client() -> "type[Client] | None":
     """Return the Client subclass of a module in the group `rollcage.clients`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_executor() -> "type[Executor] | None":
+    """Return the Executor subclass of a module in the group `rollcage.executors`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_command() -> "type[Command] | None":
+    """Return the Command subclass of a module in the group `rollcage.commands`."""

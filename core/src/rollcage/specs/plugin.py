@@ -1,4 +1,4 @@
-"""What the four kinds of plugin have in common: a config, and a life as long as the run."""
+"""What the kinds of plugin have in common: a config, and a life as long as the run."""
 
 from abc import ABC
 from collections.abc import Callable, Sequence
@@ -17,6 +17,8 @@ class Options(BaseModel):
 
     resumable: ClassVar[frozenset[str]] = frozenset()
     """The fields that cannot change a result, so that `resume` may change them. Subclasses add to it."""
+    divided: ClassVar[frozenset[str]] = frozenset()
+    """The limits that are for the whole run, of which each worker gets a share. Subclasses add to it."""
 
 
 @dataclass(frozen=True, kw_only=True)

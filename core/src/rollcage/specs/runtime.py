@@ -33,6 +33,9 @@ class Runtime(Plugin):
     supports: ClassVar[frozenset[str]] = frozenset({"env"})
     """The fields of `BoxSpec` that it honours. `network` stands for all three policies."""
 
+    allows_workers: bool = True
+    """Whether several processes of one run can each start it."""
+
     def adapt(self, spec: BoxSpec) -> BoxSpec:
         """A task's needs with the runtime's own options applied. The other methods get the result."""
         return spec

@@ -52,6 +52,7 @@ class CloudSandbox(Sandbox):
 
     class Config(Sandbox.Config):
         resumable = frozenset({"lifetime_seconds", "creations_per_second"})
+        divided = frozenset({"creations_per_second"})
 
         lifetime_seconds: PositiveInt = 4 * 3600
         """After this the provider ends a box, whatever has become of the run."""

@@ -1,6 +1,7 @@
 """Reading a run folder. It imports no plugin, and is safe while the run is still being written."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from rollcage.errors import UsageError
 from rollcage.records.codec import loads
 from rollcage.records.episode import FORMAT_VERSION, Episode
+from rollcage.records.samples import Group
 from rollcage.store.index import Index
 from rollcage.store.summary import summarise
 
@@ -40,11 +42,20 @@ class Run:
 
     def episodes(self) -> Iterator[Episode]:
         """The episodes that count, group by group: the newest for each task and index."""
+        for episodes in self._by_task():
+            yield from episodes
+
+    def groups(self) -> Iterator[Group]:
+        """The same episodes by task, with their advantages and training samples."""
+        for episodes in map(list, self._by_task()):
+            yield Group(task=episodes[0].task, episodes=episodes)
+
+    def _by_task(self) -> Iterator[Iterator[Episode]]:
         with closing(self._index()) as index, (self.path / EPISODES).open("rb") as file:
             for group in index.groups(in_file_order=True):
-                for entry in group:
-                    file.seek(entry.offset)
-                    yield Episode.model_validate(loads(file.read(entry.length)))
+                yield (
+                    Episode.model_validate(loads(os.pread(file.fileno(), e.length, e.offset))) for e in group
+                )
 
     def _index(self) -> Index:
         index = Index()

@@ -2,7 +2,8 @@
 
 from time import monotonic
 
-from rollcage.engine.agent import Agent
+from rollcage.engine.agent import Status
+from rollcage.engine.scheduler import Runner
 from rollcage.records.episode import Episode
 from rollcage.store.index import Entry
 
@@ -14,11 +15,11 @@ class Progress:
         self._sum = 0.0
         self._done_before = 0
         self._started = monotonic()
-        self._agent: Agent | None = None
+        self._agent: Runner | None = None
         self._open: dict[str, dict[int, tuple[bool, float | None]]] = {}
         """What was counted for the episodes of unfinished groups, which a retry or group reward replaces."""
 
-    def begin(self, agent: Agent, total: int) -> None:
+    def begin(self, agent: Runner, total: int) -> None:
         self._agent, self.total = agent, total
         self._started, self._done_before = monotonic(), self.done
 
@@ -45,19 +46,8 @@ class Progress:
         return self._sum / self.scored if self.scored else None
 
     @property
-    def phases(self) -> dict[str, int]:
-        return (
-            {name: count for name, count in dict(self._agent.phases).items() if count} if self._agent else {}
-        )
-
-    @property
-    def tokens(self) -> int:
-        return self._agent.model.tokens_used if self._agent else 0
-
-    @property
-    def retrying(self) -> str:
-        """Why the latest model call is being tried again, until one succeeds."""
-        return self._agent.model.endpoint.trouble if self._agent else ""
+    def status(self) -> Status:
+        return self._agent.status() if self._agent else Status()
 
     @property
     def elapsed(self) -> float:

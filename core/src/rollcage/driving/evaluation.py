@@ -15,11 +15,11 @@ from rollcage.config.resolve import RunConfig, resolve
 from rollcage.config.resuming import code_hashes, refuse_changes, stored_draft
 from rollcage.config.secrets import conceal
 from rollcage.config.settings import Limits
-from rollcage.engine.agent import Agent
+from rollcage.driving.progress import Progress
+from rollcage.driving.runner import running
 from rollcage.engine.cleaning import sweep
 from rollcage.engine.plan import Plan
-from rollcage.engine.progress import Progress
-from rollcage.engine.scheduler import Group, Scheduler
+from rollcage.engine.scheduler import Batch, Scheduler
 from rollcage.engine.spool import Spool
 from rollcage.errors import StoreError, UsageError
 from rollcage.plugins import Registry, split_file_id
@@ -100,23 +100,19 @@ class Evaluation:
         try:
             if self._writer and plan.runtime:
                 await self._clean_up(plan.runtime, run_id)
-            async with plan.started(run_id, self.path):
-                plugins = plan.plugins["harness"], plan.runtime, plan.plugins["client"]
-                async with aclosing(
-                    Agent(settings, plan.behaviour, plugins, self.notice, self.path)
-                ) as agent:
-                    writer = self._begin(run_id)
-                    self.progress.begin(agent, plan.tasks.count * settings.rollouts)
-                    scheduler = Scheduler(
-                        agent=agent,
-                        concurrency=plan.concurrency,
-                        retries=settings.retries,
-                        run_id=run_id,
-                        on_episode=self._store,
-                    )
-                    async with aclosing(scheduler.run(self._groups(writer))) as groups:
-                        async for group in groups:
-                            self.progress.group_ended(group.task.key)
+            async with running(plan, run_id, self.path) as runner:
+                writer = self._begin(run_id)
+                self.progress.begin(runner, plan.tasks.count * settings.rollouts)
+                scheduler = Scheduler(
+                    agent=runner,
+                    concurrency=plan.concurrency,
+                    retries=settings.retries,
+                    run_id=run_id,
+                    on_episode=self._store,
+                )
+                async with aclosing(scheduler.run(self._groups(writer))) as groups:
+                    async for group in groups:
+                        self.progress.group_ended(group.task.key)
             if scheduler.halted_by and self.progress.done < self.progress.total:
                 halted_by = scheduler.halted_by.message
             else:
@@ -137,9 +133,7 @@ class Evaluation:
     def _begin(self, run_id: str) -> Writer:
         writer = self._writer = self._writer or Writer.create(self.path)
         config, before = self.config.dump(), dict(writer.manifest)
-        held = (secret for plugin in self._plan.plugins.values() for secret in plugin.secrets)
-        secrets = {*conceal(config), *held} - {config["model"]}
-        secrets |= self._plan.behaviour.servers.secrets
+        secrets = {*conceal(config), *self._plan.secrets} - {config["model"]}
         earlier = before.pop("earlier", [])
         manifest = {
             "version": FORMAT_VERSION,
@@ -181,7 +175,7 @@ class Evaluation:
             head = f"Task {episode.task.key} #{episode.index}: {error.owner} error: {error.message}"
             self._writer.log(f"{head}\n{error.traceback}".strip())
 
-    def _groups(self, writer: Writer) -> Iterator[Group]:
+    def _groups(self, writer: Writer) -> Iterator[Batch]:
         """The groups with work left. Stored episodes are read back only for a group reward."""
         rollouts, resumed = self.config.settings.rollouts, bool(writer.index.end)
         for task in self._untried_first(writer) if resumed else self._plan.tasks:
@@ -192,7 +186,7 @@ class Evaluation:
                 episodes = [Episode.model_validate({**writer.read(e), "task": task}) for e in stored]
                 for episode in episodes:
                     self.progress.episode_ended(episode, was_stored=True)
-                yield Group(task, missing, episodes)
+                yield Batch(task, missing, episodes)
 
     def _untried_first(self, writer: Writer) -> Iterator[Task]:
         """Tasks that fail every time must not halt each resumed run before it reaches the others."""

@@ -1,0 +1,1 @@
+"""What drives the engine: an evaluation into a run folder, or a stream for a trainer."""

@@ -1,0 +1,107 @@
+"""From traces to what a trainer takes: exact tokens with a mask, and advantages within a group."""
+
+import math
+from collections.abc import Iterator
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from rollcage.records.codec import Maybe, Record
+from rollcage.records.episode import Episode
+from rollcage.records.task import StoredTask, Task
+from rollcage.records.trace import Tokens, Trace
+
+
+class Sample(Record):
+    """One branch of one trace. The three lists are of equal length."""
+
+    episode: str
+    trace: str
+    task: str
+    token_ids: list[int] = Field(default_factory=list)
+    loss_mask: list[int] = Field(default_factory=list)
+    """1 for a token that the model sampled, in the one sample that trains on it."""
+    logprobs: list[float] = Field(default_factory=list)
+    """0 where the mask is."""
+    reward: float
+    advantage: float
+    zero_variance: bool
+    logprobs_kind: str = "raw"
+    policy_versions: list[str] = Field(default_factory=list)
+
+
+class Group(Record):
+    """The episodes of one task."""
+
+    task: SerializeAsAny[Task]
+    episodes: list[Episode]
+    policy_version: Maybe[int] = None
+    """The stream's version when the group began."""
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _keep_unknown_fields(cls, task: object) -> object:
+        return StoredTask.model_validate(task) if isinstance(task, dict) else task
+
+    @property
+    def rewards(self) -> list[float | None]:
+        """For each episode; None if it has no final reward."""
+        return [episode.reward if episode.ok and not episode.pending else None for episode in self.episodes]
+
+    @property
+    def zero_variance(self) -> bool:
+        """Whether its rewards are all alike, so that it teaches nothing."""
+        scores = [reward for reward in self.rewards if reward is not None]
+        return not scores or math.isclose(min(scores), max(scores), rel_tol=1e-12, abs_tol=1e-12)
+
+    def advantages(self, *, normalize: bool = False) -> list[float | None]:
+        """Each reward less the mean of the scored ones; with `normalize`, over their standard deviation."""
+        rewards = self.rewards
+        if self.zero_variance:
+            return [None if reward is None else 0.0 for reward in rewards]
+        scores = [reward for reward in rewards if reward is not None]
+        mean = math.fsum(scores) / len(scores)
+        scale = (
+            math.sqrt(math.fsum((score - mean) ** 2 for score in scores) / len(scores)) if normalize else 1
+        )
+        return [None if reward is None else (reward - mean) / scale for reward in rewards]
+
+    def samples(self, *, normalize: bool = False) -> list[Sample]:
+        """Those of the scored episodes' exact traces."""
+        found, flat = [], self.zero_variance
+        for episode, advantage in zip(self.episodes, self.advantages(normalize=normalize), strict=True):
+            if advantage is None or episode.reward is None:
+                continue
+            for trace in episode.traces:
+                ids = {"episode": episode.id, "trace": trace.id, "task": self.task.key}
+                for branch in _branches(trace) if trace.is_exact else ():
+                    sample = Sample(**ids, reward=episode.reward, advantage=advantage, zero_variance=flat)  # type: ignore[arg-type]
+                    found.append(_filled(sample, branch))
+        return found
+
+
+def _branches(trace: Trace) -> Iterator[list[tuple[Tokens, bool]]]:
+    """Each chain of calls that extend one another, and whether a call is met for the first time."""
+    calls = {number: call.tokens for number, call in enumerate(trace.calls) if call.tokens}
+    extended = {tokens.extends for tokens in calls.values()}
+    met: set[int] = set()
+    for leaf in calls:
+        chain: list[int] = []
+        at: int | None = None if leaf in extended else leaf
+        while at is not None:
+            chain.append(at)
+            at = calls[at].extends
+        if chain:
+            yield [(calls[number], number not in met) for number in reversed(chain)]
+            met.update(chain)
+
+
+def _filled(sample: Sample, branch: list[tuple[Tokens, bool]]) -> Sample:
+    for tokens, is_first in branch:
+        given, sampled = len(tokens.prompt_ids), len(tokens.sampled_ids)
+        sample.token_ids += tokens.prompt_ids + tokens.sampled_ids
+        sample.loss_mask += [0] * given + [int(is_first)] * sampled
+        sample.logprobs += [0.0] * given + (tokens.logprobs if is_first else [0.0] * sampled)
+        sample.logprobs_kind = tokens.logprobs_kind
+        if is_first and tokens.policy_version not in (None, *sample.policy_versions):
+            sample.policy_versions.append(str(tokens.policy_version))
+    return sample

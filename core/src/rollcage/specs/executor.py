@@ -1,0 +1,39 @@
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from pydantic import Field
+
+from rollcage.errors import RollcageError
+from rollcage.specs.plugin import Plugin
+
+
+class WorkerLost(RollcageError):
+    """A worker's process or machine has gone. The core runs its episodes again elsewhere."""
+
+
+class Remote(ABC):
+    """An `rc.Worker` in another process."""
+
+    @abstractmethod
+    async def call(self, message: bytes) -> bytes:
+        """Return what the worker's `handle` returns, or raise `WorkerLost`. Many calls are open at once."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """End its process. Safe to repeat."""
+
+
+class Executor(Plugin):
+    """Starts workers. Sharing out the episodes, and making good a worker's death, are the core's work."""
+
+    class Config(Plugin.Config):
+        resumable = frozenset({"workers"})
+
+        workers: int = Field(2, ge=1, le=4096)
+
+    shares_files: ClassVar[bool] = False
+    """Whether workers see this machine's files and variables. If not, code, keys and artifacts are sent."""
+
+    @abstractmethod
+    async def launch(self) -> Remote:
+        """Start one long-lived worker. It must end when this process does, even by `kill -9`."""

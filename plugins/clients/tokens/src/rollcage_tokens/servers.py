@@ -1,0 +1,160 @@
+"""The token-in, token-out endpoint of each server."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import rollcage as rc
+
+Json = dict[str, Any]
+
+# Left unsaid, these would be the server's or the model's own, and the policy not the one that is trained.
+_NEUTRAL: Json = {"temperature": 1.0, "top_p": 1.0, "top_k": -1, "min_p": 0.0}
+
+
+@dataclass(kw_only=True)
+class Sampled:
+    ids: list[int]
+    logprobs: list[float]
+    is_cut: bool
+    logprobs_kind: Literal["raw", "scaled"] = "raw"
+    text: str = ""
+    """Used only if there are no ids."""
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    """As the server counted them."""
+    cached: int = 0
+    policy_version: str | None = None
+
+
+class Server:
+    def __init__(self, api: rc.JsonApi) -> None:
+        self._api = api
+
+    async def sample(
+        self, prompt: list[int], sampling: Json, stop_ids: list[int], request: rc.Request
+    ) -> Sampled:
+        raise NotImplementedError
+
+    async def _post(self, path: str, body: Json, request: rc.Request) -> Json:
+        reply: Json = await self._api.post(path, body, {"x-session-id": request.session_id})
+        if reply.get("error"):
+            raise rc.ProviderError(f"the server reported an error: {reply['error']!s:.500}")
+        return reply
+
+
+class Vllm(Server):
+    _has_generate = True
+    """That route needs a flag at the server's start. Every vLLM has the other."""
+
+    async def sample(
+        self, prompt: list[int], sampling: Json, stop_ids: list[int], request: rc.Request
+    ) -> Sampled:
+        options = _NEUTRAL | {"repetition_penalty": 1.0} | sampling
+        options |= {"logprobs": 0, "stop_token_ids": stop_ids, "skip_special_tokens": False}
+        if self._has_generate:
+            body = {"model": request.model, "token_ids": prompt, "sampling_params": options}
+            try:
+                return self._read(await self._post("inference/v1/generate", body, request))
+            except rc.ProviderError as error:
+                if error.status not in (404, 405):
+                    raise
+                self._has_generate = False
+        body = {"model": request.model, "prompt": prompt, "return_token_ids": True, **options}
+        return self._read(await self._post("v1/completions", body, request))
+
+    def _read(self, reply: Json) -> Sampled:
+        choice, usage = reply["choices"][0], reply.get("usage") or {}
+        found = choice.get("logprobs") or {}
+        ids = _ids(choice.get("token_ids"))
+        entries = found.get("content") or ()
+        named = [e.get("token_id", str(e.get("token")).removeprefix("token_id:")) for e in entries]
+        values = found.get("token_logprobs") or [entry["logprob"] for entry in entries]
+        versions = choice.get("weight_versions") or reply.get("weight_versions") or [None]
+        return Sampled(
+            ids=ids,
+            logprobs=_logprobs(values, named, ids),
+            is_cut=_is_cut(choice["finish_reason"]),
+            text=choice.get("text") or "",
+            prompt_tokens=usage.get("prompt_tokens"),
+            output_tokens=usage.get("completion_tokens"),
+            cached=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+            policy_version=_version(versions[0] if isinstance(versions, list) else versions),
+        )
+
+
+class Sglang(Server):
+    async def sample(
+        self, prompt: list[int], sampling: Json, stop_ids: list[int], request: rc.Request
+    ) -> Sampled:
+        names = {"max_tokens": "max_new_tokens", "seed": "sampling_seed"}
+        options = {names.get(name, name): value for name, value in (_NEUTRAL | sampling).items()}
+        options |= {"stop_token_ids": stop_ids, "skip_special_tokens": False, "no_stop_trim": True}
+        body = {"input_ids": prompt, "sampling_params": options, "return_logprob": True}
+        reply = await self._post("generate", body, request)
+        facts, ids = reply["meta_info"], _ids(reply.get("output_ids"))
+        entries = facts.get("output_token_logprobs") or ()
+        return Sampled(
+            ids=ids,
+            logprobs=_logprobs([entry[0] for entry in entries], [entry[1] for entry in entries], ids),
+            logprobs_kind="scaled",
+            is_cut=_is_cut(facts["finish_reason"]["type"]),
+            text=reply.get("text") or "",
+            prompt_tokens=facts.get("prompt_tokens"),
+            output_tokens=facts.get("completion_tokens"),
+            cached=facts.get("cached_tokens") or 0,
+            policy_version=_version(facts.get("weight_version")),
+        )
+
+
+class LlamaCpp(Server):
+    async def sample(
+        self, prompt: list[int], sampling: Json, stop_ids: list[int], request: rc.Request
+    ) -> Sampled:
+        options = _NEUTRAL | {"top_k": 0} | sampling
+        options["n_predict"] = options.pop("max_tokens")
+        reply = await self._post(
+            "completion", {"prompt": prompt, "return_tokens": True, "n_probs": 1, **options}, request
+        )
+        ids, entries = _ids(reply.get("tokens")), reply.get("completion_probabilities") or ()
+        return Sampled(
+            ids=ids,
+            logprobs=_logprobs(
+                [entry["logprob"] for entry in entries], [entry["id"] for entry in entries], ids
+            ),
+            is_cut=reply["stop_type"] == "limit",
+            text=reply.get("content") or "",
+            prompt_tokens=reply.get("tokens_evaluated"),
+            output_tokens=reply.get("tokens_predicted"),
+            cached=(reply.get("timings") or {}).get("cache_n") or 0,
+        )
+
+
+SERVERS: dict[str, type[Server]] = {"vllm": Vllm, "sglang": Sglang, "llama.cpp": LlamaCpp}
+
+
+def _ids(values: Any) -> list[int]:
+    if not all(type(value) is int and 0 <= value < 2**31 for value in values or ()):
+        raise ValueError("a token's id is not one")
+    return list(values or ())
+
+
+def _logprobs(values: list[Any], named: list[Any], ids: list[int]) -> list[float]:
+    """One that is missing, or is said to be another token's, is NaN, which makes the trace inexact."""
+    wrong = {
+        n
+        for n, (name, id) in enumerate(zip(named, ids, strict=False))
+        if str(name).isdigit() and int(name) != id
+    }
+    return [math.nan if value is None or n in wrong else float(value) for n, value in enumerate(values)]
+
+
+def _is_cut(reason: Any) -> bool:
+    if reason not in ("stop", "length"):  # as when new weights abort what is running
+        raise rc.ProviderError(f"the server ended the reply with {reason!r:.80}")
+    return bool(reason == "length")
+
+
+def _version(version: Any) -> str | None:
+    version = version.get("version") if isinstance(version, dict) else version
+    return None if version is None else str(version)
