@@ -1,0 +1,43 @@
+"""Having Modal pull or build an image. It keeps the result for later runs."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import modal
+
+import rollcage as rc
+from rollcage_modal.account import Account
+
+
+@dataclass(frozen=True)
+class Built:
+    image: modal.Image
+    user: str
+    """Modal ignores `USER`, so it is read from the Dockerfile."""
+
+
+async def build(spec: rc.BoxSpec, account: Account, secret_name: str | None) -> Built:
+    async def request() -> Built:
+        secret = modal.Secret.from_name(secret_name) if secret_name else None
+        if spec.image:
+            image, user = modal.Image.from_registry(spec.image, secret), ""
+        else:
+            path = Path(spec.dockerfile or "").absolute()
+            image = modal.Image.from_dockerfile(path, context_dir=path.parent, registry_secret=secret)
+            user = _last_user(path.read_text(errors="replace"))
+        return Built(await image.build.aio(account.app), user)
+
+    try:
+        return await account.call(request)
+    except rc.BoxError as error:
+        what = f"pull {spec.image}" if spec.image else f"build {spec.dockerfile}"
+        raise rc.BoxError(f"cannot {what}: {error}", retryable=error.retryable, fatal=error.fatal) from None
+
+
+def _last_user(dockerfile: str) -> str:
+    """That of the last stage, unless a variable names it."""
+    user = ""
+    for word, value in re.findall(r"(?m)^[ \t]*(FROM|USER)[ \t]+(\S+)", dockerfile):
+        user = value if word == "USER" and "$" not in value else ""
+    return user
