@@ -1,0 +1,90 @@
+"""The real SDK, against a local far end."""
+
+import pytest
+
+import rollcage as rc
+from rollcage_prime import Prime
+from support.cloud_suites import IS_LIVE, FaultSuite, ServiceSuite, needing
+from support.running import episode, evaluate, write
+from support.sandboxes import WITH_PYTHON
+
+pytestmark = pytest.mark.cloud
+
+
+@pytest.fixture(scope="session")
+def far_end():
+    from support.far_prime import FarPrime
+
+    return None if IS_LIVE else FarPrime()
+
+
+@pytest.fixture(autouse=True)
+def far(far_end, monkeypatch):
+    if far_end:
+        for name, value in far_end.variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("rollcage_prime.account.BACKOFF_SECONDS", [0.01] * 5)
+        # The SDK would wait 40 s at each refusal.
+        monkeypatch.setattr("prime_sandboxes.core.client._PLATFORM_RETRY_WAIT._rate_limit_delays", [0.01])
+    yield far_end
+    if far_end:
+        far_end.reset()
+
+
+class TestService(ServiceSuite):
+    id = "prime"
+
+
+class TestFaults(FaultSuite):
+    id, cls, key_variable = "prime", Prime, "PRIME_API_KEY"
+
+
+def test_a_tasks_needs_reach_the_service(far):
+    needs = needing(cpus=1.5, memory_mb=512, disk_mb=2048, gpus=2, gpu_types=["H100"])
+    runtime = {"id": "prime", "lifetime_seconds": 90, "region": "eu", "gpu_type": "H200"}
+    assert episode(needs, runtime=runtime).reward == 1
+    probe, box = far.sandboxes.values()
+    sizes = {"cpu_cores": 1.5, "memory_gb": 0.5, "disk_size_gb": 2, "gpu_count": 2, "gpu_type": "H200"}
+    assert (sizes | {"timeout_minutes": 2, "region": "eu"}).items() <= box.request.items()
+    assert (probe.request["gpu_count"], far.running) == (0, [])
+    assert {"rollcage-run", "rollcage-owner"} <= set(box.labels) & set(probe.labels)
+
+
+def test_an_images_first_use_is_the_build_phase_and_has_its_own_deadline(far):
+    far.first_use_seconds = 2
+    result = episode(runtime="prime")
+    assert (result.reward, result.traces[0].timings["build"] >= 2) == (1, True)
+    far.first_use_seconds = 600
+    (error,) = episode(needing(image="slow/image", build_seconds=1), runtime="prime").errors
+    assert (error.phase, error.message, far.running) == ("build", "the image was not ready in 1 s", [])
+
+
+def test_a_dockerfile_is_built_again_only_when_its_folder_changes(far):
+    counts = []
+    for text in ("one", "one", "two"):
+        write("task/Dockerfile", f"FROM {WITH_PYTHON}\n")
+        write("task/data", text)
+        assert episode(needing(dockerfile="task/Dockerfile"), runtime="prime").reward == 1
+        counts.append(len(far.builds))
+    assert counts == [1, 1, 2]
+
+
+def test_an_agent_never_starts_under_a_policy_that_is_not_applied(far, server, monkeypatch):
+    monkeypatch.setattr("rollcage_prime.box.POLICY_SECONDS", 0.5)
+    far.polls_to_apply = 1000
+    (error,) = episode(needing(network="none"), server=server, runtime="prime").errors
+    assert (error.owner, "did not apply" in error.message, server.seen) == ("sandbox", True, [])
+
+
+def test_an_account_without_funds_is_a_fatal_error(far):
+    far.faults["create"] = ["payment"]
+    (error,) = episode(runtime="prime").errors
+    assert (error.fatal, "Add funds" in error.message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("needs", "words"), [({"gpus": 1}, "gpu_type"), ({"network": ["2001:db8::1"]}, "IPv6")]
+)
+def test_what_exceeds_primes_limits_is_refused(needs, words):
+    with pytest.raises(rc.UsageError, match=words):
+        evaluate(needing(**needs), runtime="prime")
