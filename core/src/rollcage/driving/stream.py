@@ -102,12 +102,20 @@ class AsyncStream:
         """The chosen tasks, once through."""
         return self._plan.iterate()
 
+    def task(self, key: str) -> Task:
+        if not (found := self._plan.tasks.get(key)):
+            raise UsageError(f"There is no task with the key {key!r:.200}.")
+        return found
+
+    @property
+    def task_count(self) -> int | None:
+        """None if they never end."""
+        return None if self._plan.is_endless else self._plan.tasks.count
+
     async def run(self, task: Task | str, rollouts: int | None = None) -> Group:
         """Run one group, for a task or a task's key. Cancelling this cancels it. It is never stale."""
         if isinstance(task, str):
-            if not (found := self._plan.tasks.get(task)):
-                raise UsageError(f"There is no task with the key {task!r:.200}.")
-            task = found
+            task = self.task(task)
         else:
             self._plan.check(task)
         if rollouts is not None and not 1 <= rollouts <= 100_000:

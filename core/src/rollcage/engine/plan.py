@@ -42,9 +42,9 @@ class Plan:
         self._check_plugins(self.plugins.get("harness"))
         self.tasks = Spool()
         count = config.settings.num_tasks
-        self._is_endless = self.taskset.infinite and count is None and (endless or not load)
+        self.is_endless = self.taskset.infinite and count is None and (endless or not load)
         try:
-            for task in select(self.taskset, 1 if self._is_endless else count) if load else ():
+            for task in select(self.taskset, 1 if self.is_endless else count) if load else ():
                 self.check(task)
                 self.tasks.add(task)
                 if self.tasks.count == 100_000:
@@ -58,8 +58,8 @@ class Plan:
         self.tasks.close()
 
     def iterate(self) -> Iterator[Task]:
-        for task in select(self.taskset, sys.maxsize) if self._is_endless else self.tasks:
-            if self._is_endless:
+        for task in select(self.taskset, sys.maxsize) if self.is_endless else self.tasks:
+            if self.is_endless:
                 self.check(task)
             yield task
 

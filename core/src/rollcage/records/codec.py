@@ -25,6 +25,10 @@ _LINE_BREAKS = [(char.encode(), b"\\u%04x" % ord(char)) for char in "\x85\u2028\
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True, ser_json_bytes="base64")
 
+    def to_json(self) -> dict[str, Any]:
+        """As a run folder would hold it, in JSON's types alone."""
+        return dict(loads(dumps(self)))
+
 
 def new_id() -> str:
     return os.urandom(8).hex()

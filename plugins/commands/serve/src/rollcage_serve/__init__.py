@@ -1,0 +1,3 @@
+from rollcage_serve.client import Client, ServerError
+
+__all__ = ["Client", "ServerError"]

@@ -1,0 +1,95 @@
+"""What goes over the wire, and its OpenAPI description. A request has no field for code, a path or a key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import models_json_schema
+
+import rollcage as rc
+
+MAX_PAGE = 10_000
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Order(_Request):
+    tasks: Annotated[list[str], Field(min_length=1, description="Keys. Each gives one group.")]
+    rollouts: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    episodes: bool = Field(False, description="Whether to send the whole episodes too.")
+    normalize: bool = False
+
+
+class Policy(_Request):
+    policy_version: int | None = None
+    model: Annotated[str, Field(min_length=1, max_length=500)] | None = None
+    base_url: str | None = Field(None, description="One that --allow-endpoint names.")
+
+
+class Result(BaseModel):
+    type: Literal["group"] = "group"
+    index: int = Field(description="Its place in the order's `tasks`.")
+    task: str
+    policy_version: int | None
+    rewards: list[float | None]
+    advantages: list[float | None]
+    zero_variance: bool
+    errors: list[str | None]
+    samples: list[rc.Sample]
+    episodes: list[dict[str, Any]] | None = None
+
+
+class Mark(BaseModel):
+    """A job's first line is `accepted`, and its last `done`, `cancelled` or `failed`."""
+
+    type: Literal["accepted", "waiting", "done", "cancelled", "failed"]
+    job: str
+    error: str | None = None
+
+
+def openapi() -> dict[str, Any]:
+    def ref(name: str) -> dict[str, str]:
+        return {"$ref": f"#/components/schemas/{name}"}
+
+    def operation(
+        summary: str, kind: str = "application/json", schema: Any = None, **more: Any
+    ) -> dict[str, Any]:
+        failure = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+        responses = {"200": {"description": summary, "content": {kind: {"schema": schema or {}}}}}
+        responses["4XX"] = {"description": "Refused", "content": {"application/json": {"schema": failure}}}
+        return {"summary": summary, "responses": responses, **more}
+
+    def body(name: str) -> dict[str, Any]:
+        return {"required": True, "content": {"application/json": {"schema": ref(name)}}}
+
+    number = {"in": "query", "schema": {"type": "integer", "minimum": 0}}
+    job = {"name": "job", "in": "path", "required": True, "schema": {"type": "string"}}
+    lines = "application/x-ndjson", {"oneOf": [ref("Result"), ref("Mark")]}
+    paths = {
+        "/health": {"get": operation("Whether it is up", security=[])},
+        "/metrics": {"get": operation("Prometheus metrics", "text/plain")},
+        "/openapi.json": {"get": operation("This description")},
+        "/v1/tasks": {
+            "get": operation(
+                "A page of tasks", parameters=[number | {"name": n} for n in ("offset", "limit")]
+            )
+        },
+        "/v1/jobs": {
+            "post": operation("Run groups, and send each as it ends", *lines, requestBody=body("Order"))
+        },
+        "/v1/jobs/{job}": {"delete": operation("Cancel a job", parameters=[job])},
+        "/v1/policy": {"post": operation("Change the policy of later calls", requestBody=body("Policy"))},
+    }
+    models: Any = [(model, "validation") for model in (Order, Policy, Result, Mark)]
+    schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")[1]["$defs"]
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Rollcage rollout server", "version": rc.__version__},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"token": []}, {}],
+    }
