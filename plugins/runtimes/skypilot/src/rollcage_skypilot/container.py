@@ -1,0 +1,84 @@
+"""A box that is a container on a node, served by a relay that runs in it as root."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import rollcage as rc
+from rollcage_skypilot.box import NodeBox
+from rollcage_skypilot.engine import MOUNT, Image
+from rollcage_skypilot.node import Node
+
+_KIT = f"{MOUNT}/relay"
+_WHY = (
+    "{{if .State.OOMKilled}}it ran out of memory{{else if not .State.Running}}"
+    "its entrypoint exited with status {{.State.ExitCode}}{{end}}"
+)
+
+
+class ContainerBox(NodeBox):
+    def __init__(self, spec: rc.BoxSpec, node: Node, image: Image, labels: Mapping[str, str]) -> None:
+        super().__init__(spec, node)
+        self.image_user, self._image = image.user, image
+        self._words = [] if image.sets_home else ["unset=HOME"]  # Docker fills in root's for every user.
+        self._attached: set[str] = set()  # Shared with the copies that `as_user` makes.
+        limits = {
+            "cpus": spec.cpus and min(spec.cpus, node.cpus),
+            "memory": spec.memory_mb and f"{spec.memory_mb}m",
+            "memory-swap": spec.memory_mb and f"{spec.memory_mb}m",
+            "pids-limit": spec.pids,
+            "gpus": spec.gpus,
+        }
+        self._options = [
+            *(f"--{name}={value}" for name, value in limits.items() if value),
+            *(f"--label={name}={value}" for name, value in labels.items()),
+            *(f"--volume={node.folder}/shared:{MOUNT}:ro", "--no-healthcheck"),
+        ]
+
+    async def start(self) -> None:
+        network, name = self.spec.setup_network or rc.Network(), self.name
+        self._attached.add(first := self.node.name if network.mode == "public" else "none")
+        options = [f"--name={name}", f"--network={first}", "--detach", "--init", *self._options]
+        options += ["--hostname=box", "--add-host=box box.localdomain:127.0.1.1"]
+        options += [f"--env={variable}={value}" for variable, value in self.spec.env.items()]
+        relay = self.node.kit.argv(_KIT, self._words)
+        create = self._docker("run", *options, self._image.id, f"{MOUNT}/idle")
+        enter = self._docker("exec", "--interactive", "--user=0:0", name, *relay)
+        why = f"{self._docker('inspect', f'--format={_WHY}', name)}; {self._docker('logs', '--tail=9', name)}"
+        await self.serve(
+            f"{create} </dev/null >/dev/null && {enter} || {{ {why}; }} >&2; {self._removal(name)}"
+        )
+        await self.set_network(network)
+
+    async def set_network(self, network: rc.Network) -> None:
+        wanted = {self.node.name} if network.mode == "public" else self._attached & {"none"}
+        if wanted != self._attached:
+            steps = [self._docker("network", "disconnect", old, self.name) for old in self._attached]
+            steps += [self._docker("network", "connect", new, self.name) for new in wanted]
+            await self.node.ssh.run("cannot apply the network policy", " && ".join(steps))
+            self._attached.clear()
+            self._attached.update(wanted)
+        await self.proxy(network if network.mode == "allowlist" else None, direct=["box"])
+
+    async def share(self, path: Path) -> str:
+        return f"{MOUNT}/{await self.node.share(path)}"
+
+    async def start_sealed(self, words: Sequence[str]) -> rc.Process | None:
+        name = f"{self.name}-{os.urandom(2).hex()}"
+        program, *arguments = self.node.kit.argv(_KIT, [f"enter={self.relay_pid}", *self._words, *words])
+        options = [f"--name={name}", "--interactive", "--user=0:0", "--network=none", "--log-driver=none"]
+        options += [f"--pid=container:{self.name}", "--cap-add=SYS_ADMIN", "--cap-add=LEASE"]
+        options += ["--security-opt=apparmor=unconfined", f"--entrypoint={program}", *self._options]
+        run = self._docker("run", *options, self._image.id, *arguments)
+        return await self.node.ssh.start(f"{run}; {self._removal(name)}")
+
+    async def remove(self) -> None:
+        await self.node.ssh.run("cannot remove a container", self._removal(self.name))
+
+    def _removal(self, name: str) -> str:
+        gone = f"! {self._docker('inspect', name)}"
+        return f"{{ {self._docker('rm', '--force', '--volumes', name)} || {gone}; }} >/dev/null 2>&1"
+
+    def _docker(self, *words: str) -> str:
+        return f"{self._image.docker} {shlex.join(words)}"

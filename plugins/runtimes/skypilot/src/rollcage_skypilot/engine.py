@@ -1,0 +1,96 @@
+"""A node's Docker, through its own CLI: finding it, and getting an image there."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+
+import rollcage as rc
+from rollcage_skypilot.node import Node
+
+MOUNT = "/.rollcage"
+_BUILD_SECONDS = 3600.0
+# As one word, it passes through any entrypoint. As a loop, it outlasts an agent's `pkill sleep`.
+_IDLE = "#!/bin/sh\nwhile :; do sleep 86400; [ $? != 127 ] || exit 127; done\n"
+_PREPARE = """
+for docker in docker "sudo -n docker" ""; do
+    [ -n "$docker" ] || { docker version >/dev/null; exit 1; }
+    ! $docker version >/dev/null 2>&1 || break
+done
+printf %s "$3" >"$1/shared/idle" && chmod 755 "$1/shared/idle" || exit 1
+# It tries again, since the network is in use for as long as a box is removing itself.
+echo "for try in \\$(seq 30); do
+    $docker rm -fv \\$($docker ps -aq --filter name=$2); $docker network rm $2 && break; sleep 1
+done" >"$1/leave"
+$docker network create --opt com.docker.network.bridge.enable_icc=false "$2" >/dev/null && echo "$docker"
+"""
+_HOME = '{{range .Config.Env}}{{if eq (index (split . "=") 0) "HOME"}}home{{end}}{{end}}'
+_FACTS = "{{.Id}} " + _HOME + " {{.Config.User}}"
+
+
+@dataclass(frozen=True)
+class Image:
+    docker: str
+    """The command, as shell text."""
+    id: str
+    user: str
+    sets_home: bool
+
+
+def image_key(spec: rc.BoxSpec) -> Hashable:
+    return spec.image, spec.image or spec.dockerfile
+
+
+async def image(node: Node, spec: rc.BoxSpec) -> Image:
+    """Pull or build it, once for the node."""
+
+    async def obtain() -> Image:
+        docker = await node.once("docker", lambda: _prepare(node))
+        seconds = spec.build_seconds or _BUILD_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                name = await (_pull(node, docker, spec.image) if spec.image else _build(node, docker, spec))
+        except TimeoutError:
+            raise rc.BoxError(f"the image was not ready in {seconds:g} s") from None
+        inspect = [*shlex.split(docker), "image", "inspect", "--format", _FACTS, "--", name]
+        id, home, user = f"{await node.ssh.check(f'cannot inspect {name}', inspect)}  ".split(" ", 2)
+        return Image(docker, id, user.strip() or "root", bool(home))
+
+    return await node.once(image_key(spec), obtain)
+
+
+async def _prepare(node: Node) -> str:
+    try:
+        return await node.ssh.run("Docker does not work", _PREPARE, node.folder, node.name, _IDLE)
+    except rc.BoxError as error:
+        if error.lost:
+            raise
+        advice = "This task needs a container. Choose nodes that have Docker, or install it in runtime.setup"
+        raise rc.BoxError(f"{error}. {advice}", retryable=False) from None
+
+
+async def _pull(node: Node, docker: str, name: str) -> str:
+    script = f'{docker} image inspect -- "$1" >/dev/null 2>&1 || {docker} pull --quiet -- "$1"'
+    try:
+        await node.ssh.run(f"cannot pull {name}", script, name)
+    except rc.BoxError as error:
+        if re.search("toomanyrequests|rate limit", str(error)):
+            raise rc.BoxError(
+                f"{error}. The registry limits pulls: run `docker login` in runtime.setup"
+            ) from None
+        raise
+    return name
+
+
+async def _build(node: Node, docker: str, spec: rc.BoxSpec) -> str:
+    dockerfile, place = Path(os.path.abspath(spec.dockerfile or "")), f"build-{os.urandom(6).hex()}"
+    await node.send(dockerfile.parent, place, exact=True)
+    script = f"""
+        cd "$1/$2" && {docker} build --force-rm --iidfile "$1.id" --file "./$3" . >&2; status=$?
+        cd /; rm -rf "$1"; [ $status = 0 ] && cat "$1.id"
+    """
+    words = f"{node.folder}/{place}", dockerfile.parent.name, dockerfile.name
+    return await node.ssh.run(f"cannot build {dockerfile}", script, *words)
