@@ -125,10 +125,10 @@ def skypilot(session: nox.Session) -> None:
     """The skypilot runtime on real sshd and Docker, with only loopback. The cloud is stood in for."""
     env = install_skypilot(session, "sshd")
     session.run("sh", "tests/support/get_sandboxes.sh")
-    command = "sh tests/support/isolate.sh sh tests/support/with_docker.sh sh tests/support/with_nodes.sh sshd"
+    around = " ".join(f"sh tests/support/{name}.sh" for name in ("isolate", "with_docker", "with_nodes"))
     files = sorted(map(str, ROOT.glob("tests/cloud/test_skypilot*.py")))
     pytest = ["pytest", "-q", "-m", "skypilot", *files, *(session.posargs or ["-n", "3"])]
-    session.run(*command.split(), *pytest, env=env)
+    session.run(*around.split(), "sshd", *pytest, env=env)
 
 
 @nox.session
