@@ -36,7 +36,8 @@ def lint(session: nox.Session) -> None:
     """Style, and the rules on what may import what."""
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    apart = {"PYTHONPATH": "plugins/runtimes/skypilot/src"}  # It is not installed in the workspace.
+    # These are not installed in the workspace.
+    apart = {"PYTHONPATH": os.pathsep.join(["plugins/runtimes/skypilot/src", "plugins/trainers/trl/src"])}
     session.run("lint-imports", "--no-cache", "--no-logo", env=apart)
 
 
@@ -137,6 +138,23 @@ def slurm(session: nox.Session) -> None:
     env = install_skypilot(session, "slurm")
     command = "sh tests/support/isolate.sh sh tests/support/with_nodes.sh slurm pytest -v -m slurm"
     session.run(*command.split(), "tests/cloud/test_skypilot_slurm.py", *session.posargs, env=env)
+
+
+@nox.session
+def trl(session: nox.Session) -> None:
+    """The real GRPOTrainer on a CPU, and llama.cpp's logprobs against those of transformers."""
+    session.run("uv", "venv", "--quiet", "--allow-existing", "--seed", "--python", sys.executable, ".nox/trl")
+    # Unlike uv, pip reads the machine's pip config, which may offer a CPU build.
+    session.run(".nox/trl/bin/python", "-m", "pip", "install", "--quiet", "torch==2.13.0")
+    ours = ["core", "plugins/clients/tokens", "plugins/trainers/trl"]
+    ours += ["plugins/harnesses/default", "plugins/harnesses/null"]
+    tools = ["gguf", "hypothesis", "psutil", "pytest", "pytest-asyncio", "pytest-timeout"]
+    install = ["uv", "pip", "install", "--quiet", "--python", ".nox/trl", "-c", "constraints.txt"]
+    session.run(*install, *tools, *(f"--editable={path}" for path in ours))
+    # On a busy machine, torch's threads spend their time waiting for each other.
+    env = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1", "OMP_NUM_THREADS": "1"}
+    pytest = [".nox/trl/bin/pytest", "-q", "-m", "trl", "--timeout", "600", "tests/trainers"]
+    session.run(*pytest, *session.posargs, env=env)
 
 
 @nox.session
