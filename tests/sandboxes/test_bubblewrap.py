@@ -198,3 +198,13 @@ async def test_sealing_really_gives_a_view_and_one_that_outlasts_its_mount_point
 def test_the_doctor_checks_it_and_says_what_is_missing():
     assert cli("doctor", "--runtime", "bubblewrap").stdout.startswith("ok")
     assert "Install bubblewrap" in cli("doctor", "--runtime", "bubblewrap", env={"PATH": ""}, status=1).stdout
+
+
+def test_an_entrypoint_is_not_ignored_unless_the_user_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLCAGE_CACHE", str(tmp_path / "cache"))
+    taskset = needing(
+        dockerfile=str(write("image/Dockerfile", f'FROM {PLAIN}\nENTRYPOINT ["env"]').absolute())
+    )
+    result = episode(taskset, runtime="bubblewrap")
+    assert ("ENTRYPOINT" in result.errors[0].message, result.traces[0].calls) == (True, [])
+    assert output_of("echo ran", {"id": "bubblewrap", "ignore_startup": True}, taskset) == "ran"

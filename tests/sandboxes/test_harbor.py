@@ -8,7 +8,7 @@ import pytest
 import rollcage as rc
 from rollcage.testing import TasksetSuite
 from support.harbor import EXAMPLES, REWARD, attempt, make, passes_if
-from support.running import ROOT, results, using
+from support.running import ROOT, cli, results, using
 from support.sandboxes import KIT, PLAIN, WITH_PYTHON
 
 pytestmark = pytest.mark.isolated
@@ -218,3 +218,54 @@ def test_the_tasks_mcp_server_runs_in_the_box():
     client = {"id": "scripted", "replies": [using("pid"), "Done."]}
     (episode,) = rc.evaluate(str(task), runtime=BUBBLEWRAP, client=client).episodes()
     assert (episode.errors, results(episode)[0].isdigit()) == ([], True)
+
+
+@pytest.mark.parametrize("baseline", ["no-network", "public"])
+def test_a_step_has_its_own_network_and_not_the_one_before(baseline):
+    agent = {"network_mode": "public" if baseline == "no-network" else "no-network"}
+    task = make(steps=[{"name": "a"}], agent=agent, environment={"network_mode": baseline})
+    episode, _ = attempt(task, BUBBLEWRAP, '[ -n "$http_proxy" ] && touch done')
+    assert episode.reward == (baseline == "no-network")
+
+
+@both
+def test_an_agent_that_moves_the_sealed_folders_or_removes_its_workdir_gets_0_and_no_error(runtime):
+    task = make("task", {"tests/test.sh": "sleep 2\n" + passes_if("false")}, environment={"workdir": "/app"})
+    move = (
+        "(until [ -e /tests/test.sh ]; do sleep 0.05; done; sleep 1; mv /logs /l2; mkdir -p /logs/verifier) &"
+    )
+    for command in (move, "rm -rf /app"):
+        episode, _ = attempt(task, runtime, command)
+        assert (episode.errors, episode.reward, len(episode.traces[0].warnings) > 0) == (
+            [],
+            0,
+            command == move,
+        )
+
+
+def test_modes_cross_to_a_separate_verifier_and_its_own_folders_keep_theirs():
+    test = passes_if('[ "$(stat -c %a /o /o/d /o/d/key /etc | xargs)" = "750 700 600 755" ]')
+    task = make("task", {"tests/test.sh": test}, verifier=SEPARATE, artifacts=["/o", "/etc/mine.conf"])
+    command = "mkdir -m 750 /o; mkdir -m 700 /o/d; touch /o/d/key /etc/mine.conf; chmod 600 /o/d/key"
+    assert attempt(task, BUBBLEWRAP, command)[0].reward == 1
+
+
+def test_a_setup_that_fails_after_a_failed_step_leaves_the_agents_0():
+    task = make("task", {"steps/b/workdir/setup.sh": "cp done b"}, steps=[{"name": "a"}, {"name": "b"}])
+    episode, _ = attempt(task, BUBBLEWRAP)
+    assert (episode.reward, "were not run" in episode.traces[0].warnings[0]) == (0, True)
+
+
+def test_on_docker_work_is_graded_after_a_broad_pkill_or_with_no_process_to_spare():
+    is_relay = "grep -qa relay.run $p/cmdline && [ $p != /proc/$$ ]"
+    kill = f"for p in /proc/[0-9]*; do {is_relay} && kill ${{p#/proc/}}; done"
+    assert attempt(make("a"), "docker", f"touch done; {kill}")[0].reward == 1
+    flood = "touch done; sh -c 'while :; do sleep 99 & done'; exec sleep 99 &"
+    episode, _ = attempt(make("b"), {"id": "docker", "pids": 30}, f"exec 2>&-; {flood}")
+    assert (episode.errors, episode.reward) == ([], 1)
+
+
+def test_validate_says_why_a_solution_failed():
+    task = make("task", {"solution/solve.sh": "echo Unable to locate package; exit 3"})
+    flags = ["--runtime", "bubblewrap", "-s", f"runtime.root={KIT / 'plain'}", "--no-audit"]
+    assert "solve.sh exited with 3: Unable to locate" in cli("validate", task, *flags, status=1).stdout

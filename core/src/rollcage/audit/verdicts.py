@@ -86,7 +86,8 @@ def _judge(task: Task, episodes: dict[int, Episode], threshold: float) -> Verdic
         elif not verdict.reference_passed:
             verdict.add(
                 "broken",
-                f"the reference solution scores {score:g}, under the pass_threshold of {threshold:g}",
+                f"the reference solution scores {score:g}, under the pass_threshold of {threshold:g}"
+                + (f". {detail}" if (detail := reference.traces[0].detail.strip()) else ""),
             )
     if nothing.reward is None:
         verdict.add("broken", f"doing nothing {_error(nothing)}")

@@ -45,7 +45,7 @@ class RelayBox(Box):
         self._channel: Channel | None = None
         self._ports: dict[int, int] = {}
         self._connections: dict[asyncio.Task[None], int] = {}
-        self._egress = Network(mode="none")
+        self._egress = [Network(mode="none")]
         self._closing: asyncio.Task[None] | None = None
 
     async def attach(self, process: Process) -> None:
@@ -109,14 +109,16 @@ class RelayBox(Box):
 
         This enforces the policy if the box has no other way out. `direct` names hosts inside the box.
         """
-        if network != self._egress:
+        if [network] != self._egress:
             for task in [task for task, port in self._connections.items() if not port]:
                 task.cancel()
-        self._egress, self._proxy_env = network or Network(mode="none"), {}
+        # In place, since the copies that `as_user` makes share these.
+        self._egress[:] = [network or Network(mode="none")]
+        self._proxy_env.clear()
         if network:
-            port = await self._listen(0, lambda stream: egress.proxy(stream, self._egress))
-            inside = ",".join(["localhost", "127.0.0.1", "::1", *direct])
-            self._proxy_env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}")
+            port = await self._listen(0, lambda stream: egress.proxy(stream, self._egress[0]))
+            inside = ",".join(["localhost", "127.0.0.1", "::1", "0.0.0.0", *direct])
+            self._proxy_env |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}")
             self._proxy_env |= {"no_proxy": inside, "NO_PROXY": inside}
 
     async def spawn(
@@ -244,7 +246,12 @@ class _View(RelayBox):
         super().__init__(box.spec.model_copy(update={"workdir": None}))
         self.user, self.image_user, self.tmpdir = box.user, box.image_user, box.tmpdir
         self._env, self._proxy_env = box._env, box._proxy_env
-        self.cause_of_death = box.cause_of_death  # type: ignore[method-assign]
+        self._box = box
+
+    async def cause_of_death(self) -> str | None:
+        if (cause := await self._box.cause_of_death()) or self._box.failure or not self.relay_pid:
+            return cause
+        return "the grader was killed, perhaps for memory: its sealed folders count towards the limit"
 
 
 _MAKE_WORKDIR = '[ -d "$0" ] || { mkdir -p -- "$0" && { [ -z "$1" ] || chown -- "$1" "$0"; }; }'

@@ -17,7 +17,7 @@ from rollcage.errors import UsageError
 from rollcage.specs.cache import cache_folder
 
 _GUEST = Path(__file__).with_name("guest")
-_START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from guest.main import main; main()"
+_START = "import sys; sys.path.insert(0, sys.argv[0].rpartition('/')[0]); from guest.main import main; main()"
 _NEED_PYTHON = """
 python3 -I -S -c 'import sys, ctypes; sys.exit(sys.version_info < (3, 8))' </dev/null 2>/dev/null ||
     { head -c "$1" >/dev/null; echo "no python3 for $(uname -m)" >&2; exit 1; }
@@ -60,6 +60,7 @@ class RelayKit:
                 draft = Path(scratch, "kit")
                 try:
                     shutil.copytree(_GUEST, draft / "guest", ignore=shutil.ignore_patterns("__pycache__"))
+                    (draft / "relay.run").write_text(_START)
                     if given:
                         (Path(given) / "bin/python3").stat()
                         shutil.copytree(given, draft / "python", symlinks=True)
@@ -79,11 +80,11 @@ class RelayKit:
     def argv(self, place: str, words: Sequence[str] = ()) -> list[str]:
         """The command, where the box sees `folder` at `place`. `guest/main.py` lists the words."""
         if (self.folder / "relay").exists():
-            # Under these names, an agent's `pkill python` misses it.
+            # Under these names, an agent's `pkill -f python` misses it.
             python = [f"{place}/relay", "--library-path", f"{place}/lib", f"{place}/bin/relay"]
         else:
             python = [f"{place}/python/bin/python3" if self.has_python else "python3"]
-        return [*python, "-I", "-S", "-B", "-c", _START, place, *words]
+        return [*python, "-I", "-S", "-B", f"{place}/relay.run", *words]
 
     def archive(self) -> bytes:
         """The folder as a .tar.gz."""

@@ -12,6 +12,9 @@ TYPE_CHECKING = False  # Importing `typing` would double the relay's start.
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+IGNORED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT, _signal.SIGUSR1)
+"""By the relay, which an agent's broad `pkill` may hit."""
+
 
 def table(path: str) -> list[list[bytes]]:
     """The box's own files, since its C library may not be the one that this Python runs on."""
@@ -47,7 +50,7 @@ def command(
     """Return an exit code only if the command cannot start."""
     try:
         os.setsid()
-        for number in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGINT):
+        for number in (_signal.SIGPIPE, _signal.SIGXFSZ, *IGNORED):
             _signal.signal(number, _signal.SIG_DFL)
         if user:
             env.setdefault(b"HOME", become(user, on_become))

@@ -50,7 +50,8 @@ class Relay:
         self.wake, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         _signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
-        _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
+        for number in children.IGNORED:
+            _signal.signal(number, _signal.SIG_IGN)
 
     def send(self, kind: int, number: int = 0, payload: bytes = b"") -> None:
         self.outbox += frames.frame(kind, number, payload)

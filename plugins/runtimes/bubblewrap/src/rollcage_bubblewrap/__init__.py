@@ -24,6 +24,8 @@ class Bubblewrap(rc.Sandbox):
         mounts: list[str] = Field(default_factory=list)
         """Host folders that boxes can read, at the same paths."""
         host_network: bool = False
+        ignore_startup: bool = False
+        """Whether to run an image that has an ENTRYPOINT or a USER without them."""
 
     config: Config
     supports = frozenset({"image", "dockerfile", "workdir", "user", "env", "network"}) | _UNLIMITED
@@ -69,8 +71,14 @@ class Bubblewrap(rc.Sandbox):
         if spec.image and images.is_folder(spec.image):
             return folder_root(Path(spec.image).expanduser().resolve(), {})
         folder, config = await images.unpacked(spec)
-        if config.get("User") not in (None, "", "root", "0") or config.get("Entrypoint"):
-            self.run.notice("The bubblewrap runtime ignores an image's USER and ENTRYPOINT.")
+        ignored = ["ENTRYPOINT"] * bool(config.get("Entrypoint"))
+        ignored += ["USER"] * ((config.get("User") or "0").partition(":")[0] not in ("root", "0"))
+        if ignored and not self.config.ignore_startup:
+            raise rc.BoxError(
+                f"bubblewrap cannot honour the {' and '.join(ignored)} of {spec.image or spec.dockerfile}. "
+                "Use Docker, or set runtime.ignore_startup if the task works without",
+                retryable=False,
+            )
         return folder_root(folder, config)
 
     async def open(self, spec: rc.BoxSpec) -> rc.Box:

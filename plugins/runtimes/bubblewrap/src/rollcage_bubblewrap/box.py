@@ -35,7 +35,7 @@ class BubbleBox(rc.RelayBox):
 
     async def set_network(self, network: rc.Network) -> None:
         if not self._launcher.host_network:
-            await self.proxy(None if network.mode == "none" else network)
+            await self.proxy(None if network.mode == "none" else network, direct=["box"])
         elif network.mode != "public":
             raise rc.BoxError("a box on the host's network cannot be restricted", retryable=False)
 

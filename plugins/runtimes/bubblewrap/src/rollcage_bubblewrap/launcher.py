@@ -53,7 +53,7 @@ class Launcher:
         self = cls(program, version.strip(), has_overlays, kit, programs, mounts, hidden, host_network)
         trial = Root({"/trial": [str(kit.folder)]}, {}, "/")
         try:
-            await output(self.argv(trial, [*kit.argv(KIT)[:-3], "-c", "pass"]))
+            await output(self.argv(trial, [*kit.argv(KIT)[:-1], "-c", "pass"]))
         except OSError as error:
             raise rc.UsageError(
                 f"bubblewrap cannot open a box: {error}\nIt needs Linux 5.11 or later, with user namespaces "

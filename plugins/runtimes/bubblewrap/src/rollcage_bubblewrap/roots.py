@@ -13,6 +13,8 @@ from typing import Any
 import rollcage as rc
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# As root, tar would restore owners that the box does not have, and fail.
+_ENV = {"PATH": _PATH, "HOME": "/root", "TAR_OPTIONS": "--no-same-owner"}
 _SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _FILES = {
     "etc/hosts": "127.0.0.1 localhost box\n::1 localhost\n",
@@ -36,12 +38,12 @@ def folder_root(folder: Path, config: Mapping[str, Any]) -> Root:
     if not any(os.path.lexists(folder / shell) for shell in ("bin/sh", "usr/bin/sh")):
         raise rc.BoxError(f"{folder} is not a root folder: it has no bin/sh", retryable=False, fatal=True)
     given = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-    env = {"PATH": _PATH, "HOME": "/root", **given}
+    env = _ENV | given
     return Root({"/": [str(folder), _patches()]}, env, config.get("WorkingDir") or "/")
 
 
 def host_root() -> Root:
-    root = Root({}, {"PATH": _PATH, "HOME": "/root", "LANG": "C.UTF-8"}, "/work")
+    root = Root({}, _ENV | {"LANG": "C.UTF-8"}, "/work")
     mounted = re.findall(r"^(?:\S+ ){4}(\S+)", Path("/proc/self/mountinfo").read_text(errors="replace"), re.M)
     for folder in _SYSTEM:
         if os.path.islink(folder):

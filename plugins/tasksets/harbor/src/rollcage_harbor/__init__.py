@@ -128,12 +128,21 @@ class Harbor(rc.Taskset):
             )
             await box.set_network(folder.main.table.baseline)
         stage = folder.stages[number := len(state["steps"])]
-        await self._prepare_step(folder, stage, box)
+        try:
+            await self._prepare_step(folder, stage, box)
+        except rc.RollcageError as error:
+            # After a step that the agent failed, this is likely its doing, and an error would leave the mean.
+            if box.failure or all(
+                value >= 1 for result in state["steps"].values() for value in result.values()
+            ):
+                raise
+            trace.warn(f"the steps from '{stage.name}' on were not run: {error}")
+            return None
         prompt = self._instruction(folder, stage) if number else task.prompt
         changes = {"box": needs.step_box(folder, stage), "limits": needs.limits(folder, stage)}
         return task.model_copy(update={"step": number, "prompt": prompt, **changes})
 
-    async def solve(self, task: HarborTask, box: rc.Box) -> None:
+    async def solve(self, task: HarborTask, box: rc.Box, trace: rc.Trace) -> None:
         folder = self._folder(task)
         stage = folder.stages[task.step]
         if "solve.sh" not in (solution := await asyncio.to_thread(folder.solution, stage)):
@@ -142,7 +151,10 @@ class Harbor(rc.Taskset):
         await inside.upload(box, solution, inside.SOLUTION, "solve.sh")
         env = {"DEBIAN_FRONTEND": "noninteractive"} | self._host.fill(folder.settings.solution.env)
         command = f"({inside.SOLUTION}/solve.sh) >{inside.AGENT_LOGS}/oracle.txt 2>&1"
-        await box.run(command, env=env, timeout=stage.agent_seconds)
+        if (done := await box.run(command, env=env, timeout=stage.agent_seconds)).exit_code:
+            how = "timed out" if done.timed_out else f"exited with {done.exit_code}"
+            log = await box.run(["tail", "-c", "300", f"{inside.AGENT_LOGS}/oracle.txt"], timeout=60)
+            trace.detail += f"solve.sh {how}: {log.stdout.strip()} "
 
     @rc.reward
     async def verifier(

@@ -50,7 +50,13 @@ class Archive:
                 elif path.is_file():
                     with path.open("rb") as file:
                         facts = path.stat()
-                        _add(tar, name, content=file, mode=facts.st_mode, time=facts.st_mtime)
+                        _add(
+                            tar,
+                            name,
+                            content=file,
+                            mode=0o755 if facts.st_mode & 0o100 else 0o644,
+                            time=facts.st_mtime,
+                        )
         return self
 
     @classmethod
@@ -109,7 +115,9 @@ class Archive:
                 path = PurePosixPath(member.name)
                 if number > MAX_ENTRIES:
                     raise OSError(errno.EFBIG, f"it holds more than {MAX_ENTRIES:,} files")
-                is_plain = path.parts and not path.is_absolute() and ".." not in path.parts
+                is_plain = (
+                    (path.parts or member.isdir()) and not path.is_absolute() and ".." not in path.parts
+                )
                 if is_plain and (not self.only or (str(path) == self.only and member.isreg())):
                     members.setdefault(str(path), member)
             links = {name: member.linkname for name, member in members.items() if member.issym()}
@@ -117,7 +125,7 @@ class Archive:
                 if any(str(parent) in links for parent in PurePosixPath(name).parents):
                     continue
                 if member.isdir():
-                    _add(tar, name, tarfile.DIRTYPE)
+                    _add(tar, name, tarfile.DIRTYPE, mode=member.mode)
                 elif member.issym() and _stays_inside(name, links):
                     _add(tar, name, tarfile.SYMTYPE, link=member.linkname)
                 elif (member.isreg() or member.islnk()) and (content := source.extractfile(member)):
@@ -162,7 +170,7 @@ def _add(
 ) -> None:
     member = tarfile.TarInfo(name)
     member.type, member.linkname, member.mtime = kind, link, int(time)
-    member.mode = 0o755 if mode & 0o100 else 0o644
+    member.mode = mode & 0o777
     if content:
         member.size = content.seek(0, 2)
         content.seek(0)

@@ -62,9 +62,11 @@ class Collection:
             folder = posixpath.dirname(path) if archive.only else path
             if not archive.only:
                 await inside.empty(box, f"{folder}/")
+            # The verifier's user may have to write beside them, but a folder of the image stays as it is.
+            await inside.as_root(box, '[ -d "$1" ] || mkdir -p -m 777 -- "$1"', folder)
             await archive.send(box.as_user("root"), folder)
-            # The verifier's user may have to write beside them.
-            await inside.as_root(box, 'chmod a+rwx -- "$1"', folder)
+            if not archive.only and (user := self._stage.verifier_user):
+                await inside.as_root(box, 'chown -R -- "$2" "$1"', folder, user)
 
     async def _run(self, box: rc.Box, hook: Hook) -> None:
         command = hook.command if hook.service == MAIN else ["sh", "-c", hook.command]

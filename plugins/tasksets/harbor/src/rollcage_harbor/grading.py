@@ -52,7 +52,9 @@ class Grading:
 
     async def _beside(self, box: rc.Box) -> rewards.Rewards:
         tests = await asyncio.to_thread(lambda: Archive.of(self.folder.tests(self.stage), "test.sh"))
-        await inside.make_folders(box, "/logs", VERIFIER_LOGS, TESTS)
+        with suppress(rc.BoxError):  # The agent may have used up the box's processes. Sealing needs none.
+            await inside.make_folders(box, "/logs", VERIFIER_LOGS, TESTS)
+            await inside.as_root(box, 'mkdir -p -- "$1"', box.workdir)
         if self.stage.name:
             await inside.empty(box, VERIFIER_LOGS, TESTS)
         async with box.sealed(VERIFIER_LOGS, TESTS) as view:
@@ -62,7 +64,28 @@ class Grading:
             if self.image_tests:
                 await self.image_tests.send(view.as_user("root"), TESTS)
             await tests.send(view.as_user("root"), TESTS)
-            return await self._test(view)
+            return await (self._test(box) if view is box else self._test_sealed(view))
+
+    async def _test_sealed(self, view: rc.Box) -> rewards.Rewards:
+        """What a root agent left running cannot write the sealed folders, but it can move them aside."""
+        outcome: rewards.Rewards | rc.GraderError
+        try:
+            outcome = await self._test(view)
+        except rc.GraderError as error:
+            outcome = error
+        # `write` always reaches the sealed folders, and a command reaches whatever is at their paths.
+        root, marks = (
+            view.as_user("root"),
+            [f"{folder}/.{self.trace.id}" for folder in (VERIFIER_LOGS, TESTS)],
+        )
+        for mark in marks:
+            await root.write(mark, "")
+        if (await root.run(["sh", "-c", '[ -e "$0" ] && [ -e "$1" ]', *marks], cwd="/")).exit_code == 1:
+            self.trace.warn(f"scored 0, since the agent moved {VERIFIER_LOGS} or {TESTS} during the tests")
+            return {"reward": 0.0}
+        if isinstance(outcome, rc.GraderError):
+            raise outcome
+        return outcome
 
     async def _apart(self, boxes: Any, collection: artifacts.Collection) -> rewards.Rewards:
         place = self.stage.separate
@@ -93,6 +116,8 @@ class Grading:
         )
         found = None if done.timed_out else await _read_rewards(root)
         log = await self._keep_logs(root) or done.stderr
+        if not self.trace.calls:  # for `validate`, which keeps no files
+            self.trace.detail += f"The tests' log ends: {log.strip()[-300:]} " * bool(log.strip())
         if isinstance(found, dict):
             return found
         problem = found or f"test.sh timed out after {stage.verifier_seconds:g} s"
