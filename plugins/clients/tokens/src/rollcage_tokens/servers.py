@@ -53,7 +53,7 @@ class Vllm(Server):
         options = _NEUTRAL | {"repetition_penalty": 1.0} | sampling
         options |= {"logprobs": 0, "stop_token_ids": stop_ids, "skip_special_tokens": False}
         if self._has_generate:
-            body = {"model": request.model, "token_ids": prompt, "sampling_params": options}
+            body: Json = {"model": request.model, "token_ids": prompt, "sampling_params": options}
             try:
                 return self._read(await self._post("inference/v1/generate", body, request))
             except rc.ProviderError as error:
