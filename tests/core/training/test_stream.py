@@ -1,5 +1,6 @@
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -99,3 +100,35 @@ def test_a_refused_key_stops_a_trainer_that_would_loop_for_ever(server):
         pytest.raises(rc.RollcageError, match="bad key"),
     ):
         list(islice(stream, 1000))
+
+
+def test_chosen_groups_and_an_outage_raise_too(server):
+    with rc.stream(Numbers, **options(server, num_tasks=50)) as stream:
+        for status, work in ((401, lambda: stream.run_all(stream.tasks())), (503, lambda: list(stream))):
+            server.answer = lambda seen, status=status: failure(status)
+            with pytest.raises(rc.RollcageError, match=str(status)):
+                work()
+    with pytest.raises(rc.UsageError, match="`with` block"):
+        next(rc.stream(Numbers))
+
+
+def test_a_call_that_waited_in_the_queue_has_the_policy_of_when_it_is_sent(server):
+    model = TokenModel(make_tokenizer("tokenizer"), lambda prompt: "42")
+    held = [True]
+
+    async def answer(seen):
+        while held:
+            await asyncio.sleep(0.02)
+        return model(seen)
+
+    server.answer = answer
+    client = {"id": "tokens", "server": "sglang", "base_url": server.url, "max_concurrent": 1}
+    with (
+        rc.stream(Numbers, model="tokenizer", client=client, rollouts=3) as stream,
+        ThreadPoolExecutor() as pool,
+    ):
+        group = pool.submit(stream.run, rc.Task(prompt="p"))
+        eventually(lambda: server.seen)
+        stream.update(policy_version=8, model="next")
+        held.clear()
+        assert sorted(sample.policy_versions for sample in group.result().samples()) == [["7"], ["8"], ["8"]]

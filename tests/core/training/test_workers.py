@@ -10,7 +10,7 @@ import rollcage as rc
 from support.running import Numbers, alive, cli, evaluate, eventually, lines, start, using, write
 
 TASKS = """
-import os
+import os, time
 import rollcage as rc
 import answers
 
@@ -25,7 +25,8 @@ class Sums(rc.Taskset):
     @rc.reward
     def correct(self, task, trace, artifacts):
         (artifacts / "a.txt").write_text(str(task.a))
-        if task.a == int(os.environ.get("POISON", -1)):
+        if str(task.a) in os.environ.get("POISON", "").split():
+            os.fork() or time.sleep(100)  # It holds the worker's socket.
             os._exit(1)
         return trace.last_reply == self.right
 
@@ -85,12 +86,12 @@ def test_a_killed_workers_episodes_are_in_the_results_once(server):
     }
 
 
-def test_an_episode_that_kills_every_worker_is_one_error(server, monkeypatch):
-    monkeypatch.setenv("POISON", "5")
+def test_only_the_episodes_that_kill_their_workers_are_errors(server, monkeypatch):
+    monkeypatch.setenv("POISON", "2 5")
     summary = json.loads(cli(*flags(server), "--json", status=1).stdout)
     assert (summary["scored"], summary["errored"], "workers died" in summary["errors"][0]["message"]) == (
-        11,
-        1,
+        10,
+        2,
         True,
     )
 

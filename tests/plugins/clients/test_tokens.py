@@ -1,4 +1,6 @@
+import asyncio
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -177,3 +179,28 @@ def test_a_call_that_is_cut_short_never_runs(data):
     (call,) = hermes.read(cut, has_tools=True).tool_calls
     with pytest.raises(ValueError, match=r"Expecting|Extra|Unterminated|Invalid"):
         json.loads(call.arguments)
+
+
+def test_a_stop_text_or_a_second_end_token_is_no_part_of_the_reply(server):
+    model, client = serving(server, lambda prompt: "42 STOP")
+    assert episode(server=server, client=client, sampling={"stop": [" STOP"]}).reward == 1
+    Path("tokenizer/generation_config.json").write_text('{"eos_token_id": [2, 0]}')
+    model.decide = lambda prompt: "42"
+    model.spoil = changed(["choices", 0, "token_ids"], lambda ids: [*ids[:-1], 0])
+    assert episode(server=server, client=client).reward == 1
+
+
+def test_a_template_for_tools_that_hides_the_text_beside_calls_is_still_extended(server):
+    for_tools = TEMPLATE.replace("{{ m.content }}", "{{ '' if m.tool_calls else m.content }}")
+    for_tools = for_tools.replace("{{ m.role }}", "{{ m.role | upper }}")
+    model, client = serving(server, template={"default": PLAIN_TEMPLATE, "tool_use": for_tools})
+    (sample,) = exported(evaluate(Adding, server=server, client=client))
+    assert_is_the_log(sample, model.log)
+    assert model.tokenizer.decode(sample["token_ids"]).count("TOOL\n") == 4
+
+
+def test_a_timeout_in_one_long_wait_for_the_server_is_not_trained_on(server):
+    model, client = serving(server)
+    server.answer = lambda seen: asyncio.sleep(60) if model.log else model(seen)
+    (group,) = evaluate(Adding, server=server, client=client, limits={"seconds": 2}).groups()
+    assert (group.episodes[0].reward, group.rewards, group.samples()) == (0, [None], [])

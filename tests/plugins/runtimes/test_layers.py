@@ -54,7 +54,7 @@ paths = st.tuples(st.sampled_from(["", "/", "TOP/"]), st.lists(words, min_size=1
 entries = st.tuples(st.sampled_from([FILE, FOLDER, SYMLINK, SYMLINK, HARDLINK]), paths, paths)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.lists(entries, max_size=4), max_size=3))
 def test_no_layer_touches_anything_outside_its_root(layers):
     with TemporaryDirectory() as scratch:

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
-from rollcage.driving.stream import AsyncStream
+from rollcage.driving.stream import NOT_OPEN, AsyncStream
+from rollcage.errors import UsageError
 from rollcage.records.samples import Group
 from rollcage.records.task import Task
 
 T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 180
 
 
 class Stream:
@@ -17,15 +20,17 @@ class Stream:
 
     def __init__(self, stream: AsyncStream) -> None:
         self._stream = stream
+        self._is_open = False
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="rollcage-stream", daemon=True)
         self._thread.start()
+        self._is_open = True
         try:
             self._wait(self._stream.__aenter__())
         except BaseException:
-            self._end_thread()
+            self._end_thread(_CLEAN_UP_SECONDS)  # An interrupted start is still stopping what it began.
             raise
         return self
 
@@ -33,7 +38,7 @@ class Stream:
         try:
             self._wait(self._stream.__aexit__())
         finally:
-            self._end_thread()
+            self._end_thread(1)
 
     def __iter__(self) -> Self:
         return self
@@ -42,7 +47,7 @@ class Stream:
         async def following() -> Group | None:
             return await anext(self._stream, None)
 
-        if self._loop.is_closed() or (group := self._wait(following())) is None:
+        if (group := self._wait(following())) is None:
             raise StopIteration
         return group
 
@@ -80,6 +85,9 @@ class Stream:
         self._wait(self._stream.update(policy_version=policy_version, base_url=base_url, model=model))
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if not self._is_open:
+            work.close()
+            raise UsageError(NOT_OPEN)
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
@@ -87,12 +95,13 @@ class Stream:
             future.cancel()
             raise
 
-    def _end_thread(self) -> None:
+    def _end_thread(self, patience: float) -> None:
         async def settle() -> None:
             if others := asyncio.all_tasks() - {asyncio.current_task()}:
-                await asyncio.wait(others, timeout=1)
+                await asyncio.wait(others, timeout=patience)
 
         self._wait(settle())
+        self._is_open = False
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

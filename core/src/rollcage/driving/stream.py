@@ -21,6 +21,11 @@ from rollcage.records.codec import new_id
 from rollcage.records.samples import Group
 from rollcage.records.task import Task
 
+MAX_BARREN_GROUPS = 32
+"""How many groups in a row may have nothing but errors."""
+_MAX_NOTICES = 100
+NOT_OPEN = "The stream is not open. Use it inside its `with` block."
+
 
 class AsyncStream:
     """Use it in `async with`. Iterate for the taskset's groups, or `run` the tasks that you choose."""
@@ -54,13 +59,14 @@ class AsyncStream:
         self._changed = asyncio.Event()
         self._upcoming: Iterator[Task] | None = None
         self._is_open = False
+        self._barren = 0
 
     async def __aenter__(self) -> Self:
         try:
             plan = self._plan = self._stack.enter_context(closing(await asyncio.to_thread(self._make_plan)))
             self._id, settings = new_id(), plan.config.settings
             self._runner = await self._stack.enter_async_context(running(plan, self._id, None))
-            await self._runner.switch(policy_version="0")
+            await self._runner.switch(default_version="0")
         except BaseException:
             await self._stack.aclose()
             raise
@@ -82,16 +88,16 @@ class AsyncStream:
 
     async def __anext__(self) -> Group:
         """Work runs at most `ahead` groups in front of this, which is the back-pressure."""
+        if not hasattr(self, "_scheduler"):
+            raise UsageError(NOT_OPEN)
         self._upcoming = self._upcoming or self._every_task()
         while self._is_open:
             self._top_up()
-            if self._scheduler.is_halted:
-                raise RollcageError(f"Episode after episode failed: {self._scheduler.forgive()}")
             if self._ready:
                 job = self._ready.popleft()
                 del self._feed[job]
                 self._top_up()
-                return job.result()
+                return self._checked(job.result())
             if not self._feed:
                 break
             self._changed.clear()
@@ -120,7 +126,7 @@ class AsyncStream:
             self._plan.check(task)
         if rollouts is not None and not 1 <= rollouts <= 100_000:
             raise UsageError(f"A group has 1 to 100,000 rollouts, not {rollouts}.")
-        return await self._start(task, rollouts or self.rollouts)
+        return self._checked(await self._start(task, rollouts or self.rollouts))
 
     async def update(
         self, *, policy_version: int | None = None, base_url: str | None = None, model: str | None = None
@@ -146,6 +152,20 @@ class AsyncStream:
     def status(self) -> Status:
         """`phases` counts the rollouts in each; `tokens` is the total so far."""
         return self._runner.status()
+
+    def _checked(self, group: Group) -> Group:
+        """A trainer must not go on for ever with nothing to train on, and no word of why."""
+        for warning in (w for episode in group.episodes for trace in episode.traces for w in trace.warnings):
+            if len(self._said) < _MAX_NOTICES:
+                self._notice(f"An episode has a warning: {warning}")
+        errors = [episode.errors[0] for episode in group.episodes if episode.errors]
+        self._barren = self._barren + 1 if len(errors) == len(group.episodes) else 0
+        if errors and (self._scheduler.is_halted or self._barren >= MAX_BARREN_GROUPS):
+            self._barren = 0
+            raise RollcageError(
+                f"Episode after episode failed: {self._scheduler.forgive() or errors[0].message}"
+            )
+        return group
 
     def _make_plan(self) -> Plan:
         registry = Registry()
@@ -179,7 +199,7 @@ class AsyncStream:
 
     def _start(self, task: Task, rollouts: int) -> "asyncio.Task[Group]":
         if not self._is_open:
-            raise UsageError("The stream is not open. Use it inside its `with` block.")
+            raise UsageError(NOT_OPEN)
 
         async def work(version: int) -> Group:
             await self._scheduler.run_one(batch := Batch(task, list(range(rollouts))))

@@ -44,7 +44,7 @@ class Agent:
         self._later_clients: list[Client] = []
         self.limits = limits = settings.limits
         sampling = settings.sampling.model_dump(exclude_none=True)
-        self.model = Model(settings.model or "", Endpoint(client), sampling, limits.turns, limits.tokens)
+        self.model = Model(Endpoint(client, settings.model or ""), sampling, limits.turns, limits.tokens)
         self.code = UserCode(notice)
         self.scorer = Scorer(behaviour, self.code, limits.scoring_seconds)
         self.phases: Counter[str] = Counter()
@@ -64,9 +64,9 @@ class Agent:
         return Status(phases, self.model.tokens_used, self.model.endpoint.trouble)
 
     async def switch(self, **changes: Any) -> None:
-        """Give later model calls another `base_url`, `model` or `policy_version`."""
-        model, endpoint = self.model, self.model.endpoint
-        name, old = changes.get("model", model.name), endpoint.client
+        """Give later model calls another `base_url`, `model`, `policy_version` or `default_version`."""
+        endpoint = self.model.endpoint
+        old = endpoint.client
         if changes.get("base_url") not in (None, getattr(old.config, "base_url", None)):
             try:
                 config = type(old.config)(**{**dict(old.config), "base_url": changes["base_url"]})
@@ -74,9 +74,10 @@ class Agent:
                 raise UsageError("The client takes no base_url, or not that one.") from None
             client = replace(self.plan.config.plugins["client"], config=config, instance=None).build()
             self._later_clients.append(client)
-            await client.start(replace(self.plan.context, model=name))
+            await client.start(self.plan.context)
             endpoint.client = client
-        model.name, model.policy_version = name, changes.get("policy_version", model.policy_version)
+        for name in changes.keys() - {"base_url"}:
+            setattr(endpoint, name, changes[name])
         for client in [c for c in self._later_clients if not endpoint.uses(c)]:
             self._later_clients.remove(client)
             await client.close()

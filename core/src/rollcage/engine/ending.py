@@ -32,6 +32,7 @@ def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) ->
         return "context_overflow"
     if expired:
         if any(call.reply is None and call.seconds > seconds / 2 for call in calls):
+            trace.stalled = True
             trace.warn("one unanswered model call took over half of limits.seconds")
         return "timeout"
     if (newest := next(call for call in reversed(calls) if not call.side)).reply is None:

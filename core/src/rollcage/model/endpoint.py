@@ -15,8 +15,11 @@ MAX_RETRY_AFTER = 900.0
 
 
 class Endpoint:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, model: str) -> None:
+        self.client, self.model = client, model
+        self.policy_version: str | None = None
+        self.default_version: str | None = None
+        """For tokens of which neither the trainer nor the server says the version."""
         limit = client.config.max_concurrent
         self._slots = asyncio.Semaphore(limit) if limit else None
         self._closed_until = 0.0
@@ -33,6 +36,7 @@ class Endpoint:
                 with clock.paused():
                     await self._take_turn()
             started, client = monotonic(), self.client
+            request.model, version = self.model, self.policy_version  # A trainer may have moved them on.
             self._in_flight.append(client)
             try:
                 completion = await client.complete(request)
@@ -48,6 +52,9 @@ class Endpoint:
             else:
                 call.seconds, self.trouble = round(monotonic() - started, 4), ""
                 self._answered += 1
+                if tokens := completion.tokens:
+                    version = version or tokens.policy_version or self.default_version
+                    completion.tokens = tokens.model_copy(update={"policy_version": version})
                 return completion
             finally:
                 self._in_flight.remove(client)

@@ -25,13 +25,11 @@ _USUAL = {"tool_choice": (None, "auto"), "parallel_tools": (None, True), "output
 class Model:
     """What the sessions of one agent share."""
 
-    name: str
     endpoint: Endpoint
     sampling: dict[str, Any] = field(default_factory=dict)
     max_turns: int = 100
     max_tokens: int | None = None
     tokens_used: int = 0
-    policy_version: str | None = None
 
 
 class ModelSession:
@@ -86,7 +84,7 @@ class ModelSession:
             side = side or self._is_aside(request)
         if not side and self._tree.descends(prompt, trace.leaf):  # A new branch leads once it has a reply.
             trace.leaf = prompt
-        request.model, request.session_id, request.turn = model.name, trace.id, self._turns
+        request.model, request.session_id, request.turn = self.name, trace.id, self._turns
         if self.given and not side:
             given, self.given = self.given, None
             return Completion(message=given)
@@ -95,7 +93,7 @@ class ModelSession:
         tools = self._tree.toolset(request.tools)
         call = Call(prompt=prompt, tools=tools, sampling=request.sampling, side=side)
         trace.calls.append(call)
-        number, version = len(trace.calls), model.policy_version
+        number = len(trace.calls)
         request.earlier = self._token_history.before(call, len(request.messages))
         self._in_flight += 1
         try:
@@ -106,7 +104,7 @@ class ModelSession:
         finally:
             self._in_flight -= 1
         if completion.tokens:
-            completion.tokens = checked(completion.tokens, completion.usage, request.earlier, version)
+            completion.tokens = checked(completion.tokens, completion.usage, request.earlier)
             if completion.tokens.inexact:
                 trace.warn(f"the trace is kept out of training: {completion.tokens.inexact}")
         self._record(request, call, completion)
@@ -127,7 +125,7 @@ class ModelSession:
 
     @property
     def name(self) -> str:
-        return self._model.name
+        return self._model.endpoint.model
 
     @property
     def passes_through(self) -> str | None:

@@ -50,7 +50,7 @@ class TokenHistory:
         return ids
 
 
-def checked(tokens: Tokens, usage: Usage | None, earlier: Earlier | None, version: str | None) -> Tokens:
+def checked(tokens: Tokens, usage: Usage | None, earlier: Earlier | None) -> Tokens:
     """The same, marked inexact if the ids, logprobs and usage disagree. Nothing is ever filled in."""
     extends = earlier is not None and tokens.extends == earlier.call
     prompt = len(tokens.prompt_ids) + (len(earlier.ids) if earlier and extends else 0)
@@ -66,5 +66,5 @@ def checked(tokens: Tokens, usage: Usage | None, earlier: Earlier | None, versio
     }
     inexact = tokens.inexact or next((fault for fault, holds in faults.items() if holds), "")
     logprobs = [value if math.isfinite(value) else _NO_LOGPROB for value in tokens.logprobs]
-    changes = {"inexact": inexact, "logprobs": logprobs, "policy_version": version or tokens.policy_version}
+    changes = {"inexact": inexact, "logprobs": logprobs}
     return tokens.model_copy(update=changes | {"extends": tokens.extends if extends else None})

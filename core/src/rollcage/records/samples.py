@@ -8,7 +8,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 from rollcage.records.codec import Maybe, Record
 from rollcage.records.episode import Episode
 from rollcage.records.task import StoredTask, Task
-from rollcage.records.trace import Tokens, Trace
+from rollcage.records.trace import Call, Trace
 
 
 class Sample(Record):
@@ -25,6 +25,9 @@ class Sample(Record):
     reward: float
     advantage: float
     zero_variance: bool
+    side: bool = False
+    """Whether it is outside the main conversation, as a subagent's or a summary is."""
+    temperature: float = 1.0
     logprobs_kind: str = "raw"
     policy_versions: list[str] = Field(default_factory=list)
 
@@ -44,8 +47,11 @@ class Group(Record):
 
     @property
     def rewards(self) -> list[float | None]:
-        """For each episode; None if it has no final reward."""
-        return [episode.reward if episode.ok and not episode.pending else None for episode in self.episodes]
+        """For each episode; None if it has no final reward, or one that a stalled server may have caused."""
+        return [
+            e.reward if e.ok and not (e.pending or any(trace.stalled for trace in e.traces)) else None
+            for e in self.episodes
+        ]
 
     @property
     def zero_variance(self) -> bool:
@@ -79,7 +85,7 @@ class Group(Record):
         return found
 
 
-def _branches(trace: Trace) -> Iterator[list[tuple[Tokens, bool]]]:
+def _branches(trace: Trace) -> Iterator[list[tuple[Call, bool]]]:
     """Each chain of calls that extend one another, and whether a call is met for the first time."""
     calls = {number: call.tokens for number, call in enumerate(trace.calls) if call.tokens}
     extended = {tokens.extends for tokens in calls.values()}
@@ -91,12 +97,15 @@ def _branches(trace: Trace) -> Iterator[list[tuple[Tokens, bool]]]:
             chain.append(at)
             at = calls[at].extends
         if chain:
-            yield [(calls[number], number not in met) for number in reversed(chain)]
+            yield [(trace.calls[number], number not in met) for number in reversed(chain)]
             met.update(chain)
 
 
-def _filled(sample: Sample, branch: list[tuple[Tokens, bool]]) -> Sample:
-    for tokens, is_first in branch:
+def _filled(sample: Sample, branch: list[tuple[Call, bool]]) -> Sample:
+    for call, is_first in branch:
+        tokens = call.tokens
+        assert tokens
+        sample.side, sample.temperature = call.side, call.sampling.get("temperature", 1.0)
         given, sampled = len(tokens.prompt_ids), len(tokens.sampled_ids)
         sample.token_ids += tokens.prompt_ids + tokens.sampled_ids
         sample.loss_mask += [0] * given + [int(is_first)] * sampled

@@ -97,6 +97,8 @@ class Trace(Record):
     metrics: Sparse[dict[str, float]] = Field(default_factory=dict)
     error: Maybe[Error] = None
     warnings: Sparse[list[str]] = Field(default_factory=list)
+    stalled: Sparse[bool] = False
+    """Whether its time ran out in one long wait for the model. It is graded, but not trained on."""
     dropped: Sparse[list[str]] = Field(default_factory=list)
     """The fields of requests that did not reach the model, since its dialect or server lacks them."""
     nodes: list[Node] = Field(default_factory=list)

@@ -1,11 +1,12 @@
 """An executor's workers, as one agent. Whatever dies, each episode has one result."""
 
 import asyncio
+import math
 import os
 import pickle
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from rollcage.engine.agent import Status
+from rollcage.engine.cleaning import sweep
 from rollcage.engine.plan import Plan
 from rollcage.engine.scoring import Scorer
 from rollcage.engine.usercode import UserCode
@@ -23,6 +25,8 @@ from rollcage.records.task import Task
 from rollcage.records.trace import Trace
 from rollcage.specs.deadline import Deadline, Expired
 from rollcage.specs.executor import Executor, Remote, WorkerLost
+from rollcage.specs.owners import of_run
+from rollcage.specs.runtime import Runtime
 from rollcage.workers.shipping import pack
 from rollcage.workers.worker import Orders
 
@@ -37,6 +41,8 @@ class _Seat:
 
     remote: Remote | None = None
     load: int = 0
+    is_reserved: bool = False
+    is_abandoned: bool = False
     status: Status = field(default_factory=Status)
     earlier_tokens: int = 0
 
@@ -54,7 +60,8 @@ class Pool:
         self._numbers = count()
         self._suspects = asyncio.Lock()
         self._switches: dict[str, Any] = {}
-        self._failure: RollcageError | None = None
+        self._problem = ""
+        self.has_lost_workers = False
 
     async def start(self) -> None:
         launches = [asyncio.create_task(self._launch(seat, self._orders)) for seat in self._seats]
@@ -77,33 +84,53 @@ class Pool:
         )
 
     async def switch(self, **changes: Any) -> None:
+        told: set[Remote] = set()
+        # A worker that joins meanwhile is told too. A change that one refuses is not kept for later ones.
+        while remotes := {seat.remote for seat in self._seats if seat.remote} - told:
+            told.add(remote := remotes.pop())
+            with suppress(WorkerLost):
+                await _call(remote, "switch", changes)
         self._switches |= changes
-        for seat in self._seats:
-            if remote := seat.remote:
-                with suppress(WorkerLost):
-                    await _call(remote, "switch", changes)
 
     async def run(self, task: Task, index: int = 0) -> Trace:
         try:
             packed = cloudpickle.dumps(task)
         except Exception as error:
             return _failed(f"the task cannot be sent to a worker: {describe(error)}")
-        for losses in range(MAX_LOSSES):
-            # One that has seen two workers die runs apart from its like, in case one of them is the cause.
-            async with self._suspects if losses > 1 else nullcontext():
+        for _ in range(MAX_LOSSES - 1):
+            with suppress(WorkerLost):
+                return await self._run_on(await self._free_seat(self._share), packed, index)
+        # Its last try has a worker to itself, so that it is not blamed for another episode's crash.
+        async with self._suspects:
+            seat = await self._free_seat(math.inf)
+            seat.is_reserved = True
+            try:
+                await self._until(lambda: (seat.remote and not seat.load) or seat.is_abandoned)
                 with suppress(WorkerLost):
-                    return await self._run_once(packed, index)
+                    return await self._run_on(seat, packed, index)
+            finally:
+                seat.is_reserved = False
+                self._changed.set()
         return _failed(f"{MAX_LOSSES} workers died while they ran this episode")
 
-    async def _run_once(self, task: bytes, index: int) -> Trace:
-        while not (free := [seat for seat in self._seats if seat.remote and seat.load < self._share]):
-            if self._failure:
-                raise self._failure
+    async def _free_seat(self, most: float) -> _Seat:
+        def free() -> list[_Seat]:
+            return [seat for seat in self._seats if seat.remote and seat.load < most and not seat.is_reserved]
+
+        await self._until(free)
+        return min(free(), key=lambda seat: seat.load)
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if all(seat.is_abandoned for seat in self._seats):
+                raise RollcageError(self._problem)
             self._changed.clear()
             await self._changed.wait()
-        seat, number = min(free, key=lambda seat: seat.load), next(self._numbers)
-        remote = seat.remote
-        assert remote
+
+    async def _run_on(self, seat: _Seat, task: bytes, index: int) -> Trace:
+        number = next(self._numbers)
+        if not (remote := seat.remote):
+            raise WorkerLost("it could not be replaced")
         seat.load += 1
         call = asyncio.create_task(_call(remote, "run", number, task, index))
         try:
@@ -154,6 +181,7 @@ class Pool:
                     await asyncio.sleep(0.25)
             except WorkerLost:
                 seat.remote = None
+            self.has_lost_workers = True
             self._notice("A worker died. Its episodes run again, and a new one takes its place.")
             seat.earlier_tokens, seat.status = seat.earlier_tokens + seat.status.tokens, Status()
             await remote.close()
@@ -162,10 +190,10 @@ class Pool:
                     await self._launch(seat, replace(self._orders, is_replacement=True))
                     break
                 except Exception as error:
-                    self._notice(problem := f"A worker could not be replaced: {describe(error)}")
-        if sum(not keeper.done() for keeper in self._keepers) == 1:
-            self._failure = RollcageError(problem)
-            self._changed.set()
+                    self._problem = f"A worker could not be replaced: {describe(error)}"
+                    self._notice(self._problem)
+        seat.is_abandoned = True
+        self._changed.set()
 
     async def _stop(self, remote: Remote) -> None:
         try:
@@ -202,6 +230,20 @@ async def pooled(plan: Plan, run_id: str, folder: Path | None) -> AsyncIterator[
             yield pool
         finally:
             await pool.aclose()
+            if pool.has_lost_workers and plan.runtime:
+                await _clean_up(plan, plan.runtime, run_id)
+
+
+async def _clean_up(plan: Plan, runtime: Runtime, run_id: str) -> None:
+    """A worker on another machine cannot be known to be dead, so its boxes wait until the run ends."""
+    try:
+        problems = (await sweep(runtime, of_run(run_id)))[1]
+    except RollcageError as error:
+        problems = [str(error)]
+    finally:
+        await runtime.close()
+    for problem in problems:
+        plan.notice(f"A dead worker's sandboxes may be left: {problem}")
 
 
 async def _call(remote: Remote, *message: Any) -> Any:

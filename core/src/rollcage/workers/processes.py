@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -42,6 +43,7 @@ class _Child(Remote):
         self._numbers = count()
         self._waiting: dict[int, asyncio.Future[bytes | None]] = {}
         self._reading = asyncio.create_task(self._read(reader))
+        self._watching = asyncio.create_task(self._watch())
 
     async def call(self, message: bytes) -> bytes:
         if not self._reading.done():
@@ -54,11 +56,20 @@ class _Child(Remote):
         raise WorkerLost("a worker's process has ended")
 
     async def close(self) -> None:
-        self._writer.close()
-        self._process.kill()
+        if not self._watching.done():
+            self._kill()
+        await asyncio.wait([self._watching, self._reading])
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def _watch(self) -> None:
+        """A process that it forked can hold its socket open after its death."""
         while self._process.poll() is None:
-            await asyncio.sleep(0.005)
-        await self._reading
+            await asyncio.sleep(0.05)
+        self._kill()
+        self._writer.transport.abort()
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
         while frame := await _frame(reader):

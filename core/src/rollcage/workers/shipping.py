@@ -60,9 +60,7 @@ def pack(plan: Plan, *, shares_files: bool) -> Shipment:
         try:
             shipment = Shipment(files, cloudpickle.dumps(replace(plan.config, plugins=plugins)), False)
         except Exception as error:
-            raise UsageError(
-                f"A plugin cannot be sent to workers: {describe(error)}. Put it in a .py file."
-            ) from None
+            raise UsageError(f"A plugin cannot be sent to workers: {describe(error)}.") from None
     shipment.import_path = [os.path.abspath(folder) for folder in sys.path]
     if not shares_files:
         shipment.sources = _own_sources(own)

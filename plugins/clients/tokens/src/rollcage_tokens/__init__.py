@@ -102,6 +102,10 @@ class TokenClient(rc.Client):
         message = (
             self.format.parse(sampled.ids, prompt, request) if sampled.ids else self.format.read(sampled.text)
         )
+        for stop in filter(None, sampling.get("stop") or ()):  # The ids keep it, as they were sampled.
+            message = message.model_copy(update={"content": message.text.partition(stop)[0]})
+        if request.earlier and not extends:
+            request.dropped.add("the exact tokens of an earlier reply")
         tokens = rc.Tokens(
             extends=request.earlier.call if request.earlier and extends else None,
             prompt_ids=added,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
-_MARK = "RollcageMark7f3a"
+_MARK = f"Mark{os.urandom(8).hex()}"
 
 
 class Format(ABC):
@@ -103,9 +103,7 @@ class Template(Format):
             self._has_tools = False  # Its own way of showing tools would ask for another format.
         ending = self._after_reply([{"role": "assistant", "content": ""}], generate=False) or ""
         closers = [id for id in self._encode(ending) if id in tokenizer.added_tokens_decoder][:1]
-        self.stop_ids = [
-            *dict.fromkeys([*closers, *filter(lambda id: id is not None, [tokenizer.eos_token_id])])
-        ]
+        self.stop_ids = [*dict.fromkeys([*closers, *_end_ids(tokenizer)])]
         self._closer = tokenizer.decode(closers) if closers else None
 
     def render(self, messages: list[Json], request: rc.Request) -> list[int]:
@@ -127,26 +125,32 @@ class Template(Format):
         if not self._closer or any(message["role"] == "assistant" for message in turn[1:]):
             return None
         calls = [
-            call | {"function": call["function"] | {"arguments": {}}}
+            call
+            | {"function": call["function"] | {"arguments": {"a": _MARK}}}  # Some show no text beside calls.
             for call in turn[0].get("tool_calls", ())
         ]
         reply = {"role": "assistant", "content": ""} | ({"tool_calls": calls} if calls else {})
-        _, closer, rest = (self._after_reply([reply, *turn[1:]]) or "").partition(self._closer)
+        _, closer, rest = (self._after_reply([reply, *turn[1:]], _tools(request)) or "").partition(
+            self._closer
+        )
         if not closer:
             return None
         # The closer is encoded too, since some tokenizers treat the start of a text differently.
         added = self._encode(closer + rest)
-        return added[1:] if ids[-1] in self.stop_ids else added
+        return added[1:] if ids[-1] == added[0] else added
 
     def parse(self, ids: list[int], prompt: list[int], request: rc.Request) -> rc.Message:
         text = self._decode(ids[:-1] if ids[-1] in self.stop_ids else ids)
         is_thinking = self._decode(prompt[-4:]).rstrip().endswith("<think>")
         return hermes.read(text, has_tools=bool(request.tools), is_thinking=is_thinking)
 
-    def _after_reply(self, turn: list[Json], *, generate: bool = True) -> str | None:
-        """The template's text from the end of the first message's content."""
+    def _after_reply(
+        self, turn: list[Json], tools: list[Json] | None = None, *, generate: bool = True
+    ) -> str | None:
+        """The template's text from the end of what the first message says."""
         messages = [{"role": "user", "content": "."}, turn[0] | {"content": _MARK}, *turn[1:]]
-        _, mark, after = self._text(messages, None, generate=generate).partition(_MARK)
+        text = self._text(messages, tools if self._has_tools else None, generate=generate)
+        _, mark, after = text.rpartition(_MARK)
         return after if mark else None
 
     def _text(self, messages: list[Json], tools: list[Json] | None, *, generate: bool = True) -> str:
@@ -189,6 +193,18 @@ def load_format(name: str, config: "TokenClient.Config") -> Format:
         return Family(tokenizer, renderers.create_renderer(tokenizer, type(options)(**values)))
     except Exception as error:
         raise rc.UsageError(f"Cannot use the renderer '{family}' for '{name}': {error!s:.600}") from None
+
+
+def _end_ids(tokenizer: Any) -> list[int]:
+    """A server also stops at those of the model's generation config."""
+    from transformers import GenerationConfig
+
+    more: Any = None
+    with suppress(OSError, ValueError):
+        more = GenerationConfig.from_pretrained(tokenizer.name_or_path).eos_token_id
+    return [
+        id for id in (tokenizer.eos_token_id, *(more if isinstance(more, list) else [more])) if id is not None
+    ]
 
 
 def _tools(request: rc.Request) -> list[Json] | None:

@@ -14,6 +14,8 @@ from rollcage_modal.images import Built
 from rollcage_modal.process import Exec
 
 _REPLY_SECONDS = 30
+# It outlasts an agent's `pkill sleep`, and `pkill -f sleep` does not match it.
+_IDLE = 'trap "" TERM; while :; do sl""eep 86400; [ $? != 127 ] || exit 127; done'
 
 
 class ModalBox(rc.RelayBox):
@@ -74,7 +76,7 @@ class ModalBox(rc.RelayBox):
         await self._runtime.pace()
         self._account.has_created = True
         request = modal.Sandbox.create.aio(
-            *("sleep", str(2 * config.lifetime_seconds + 60)),
+            *("sh", "-c", _IDLE),
             app=self._account.app,
             image=image,
             tags=self._tags,
