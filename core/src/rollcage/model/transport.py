@@ -35,16 +35,20 @@ class Transport:
     async def post(
         self, body: bytes, headers: Mapping[str, str], url: str | None = None
     ) -> tuple[int, Mapping[str, str], bytes]:
-        """The status, headers and body of the reply. `url` is another route of the same server."""
+        """The status, lower-case headers and body of the reply. `url` is another route of the same server."""
         # httpx's client would double the cost of a call, to add cookies and redirects. Neither is wanted:
         # a redirect would take the prompt to a host that the user did not name.
+        # Given a stream, it spends no time on the headers that aiohttp adds anyway.
+        stream, extensions = httpx.ByteStream(body), {"timeout": self._timeouts}
         request = httpx.Request(
-            "POST", url or self._url, content=body, headers=headers, extensions={"timeout": self._timeouts}
+            "POST", url or self._url, stream=stream, headers=headers, extensions=extensions
         )
+        request.read()
         try:
             response = await self._transport.handle_async_request(request)
             try:
-                return response.status_code, response.headers, await _read(response)
+                answered = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
+                return response.status_code, answered, await _read(response, "content-encoding" in answered)
             finally:
                 await response.aclose()
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
@@ -71,9 +75,10 @@ def no_answer(error: BaseException, where: str, read_timeout: float) -> Provider
     return ProviderError(f"the connection to {where} broke: {detail or type(cause).__name__}")
 
 
-async def _read(response: httpx.Response) -> bytes:
+async def _read(response: httpx.Response, is_encoded: bool) -> bytes:
     chunks, size = [], 0
-    async for chunk in response.aiter_bytes():
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    async for chunk in response.aiter_bytes() if is_encoded else response.stream:
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             raise ProviderError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB", retryable=False)

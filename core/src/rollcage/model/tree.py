@@ -53,7 +53,7 @@ class Tree:
         nodes, children = self._trace.nodes, self._children.get(parent, ())
         for child in reversed(children):
             known = nodes[child].message
-            if known is message or known == message:
+            if known is message or (known.content == message.content and known == message):  # for speed
                 return child
         if echoed and message.role == "assistant":
             for child in reversed(children):

@@ -4,6 +4,7 @@ Every field is translated, dropped with a record in the trace, or refused by nam
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -44,9 +45,11 @@ class Server(Protocol):
     def stream_error(self, error: Json) -> bytes: ...
 
 
+@cache
 def caller(dialect: str) -> Caller:
     return cast(Caller, import_module(f"{__name__}.{dialect}.call"))
 
 
+@cache
 def server(dialect: str) -> Server:
     return cast(Server, import_module(f"{__name__}.{dialect}.serve"))
