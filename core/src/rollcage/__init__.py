@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rollcage.api import aevaluate, aresume, astream, evaluate, resume, stream
+    from rollcage.api import aevaluate, agent, aresume, astream, evaluate, resume, stream
     from rollcage.driving.blocking import Stream
     from rollcage.driving.stream import AsyncStream
+    from rollcage.engine.agent import Agent, Agents, Chat
     from rollcage.engine.connections import Connection
+    from rollcage.engine.judge import Judge
     from rollcage.engine.rollout import Rollout
     from rollcage.errors import (
+        Blocked,
         BoxError,
         ContextOverflow,
         GraderError,
@@ -37,11 +40,12 @@ if TYPE_CHECKING:
     from rollcage.specs.cache import cache_folder
     from rollcage.specs.client import Client, Completion, Request
     from rollcage.specs.command import Command
+    from rollcage.specs.env import Env
     from rollcage.specs.executor import Executor, Remote, WorkerLost
     from rollcage.specs.harness import Harness
     from rollcage.specs.hooks import hookimpl
     from rollcage.specs.host import HostProcess
-    from rollcage.specs.marks import group_reward, metric, reward, tool
+    from rollcage.specs.marks import group_reward, metric, on_reply, on_tool_result, reward, stop, tool
     from rollcage.specs.mcp_server import McpServer
     from rollcage.specs.plugin import RunContext
     from rollcage.specs.runtime import Resource, Runtime
@@ -51,12 +55,14 @@ if TYPE_CHECKING:
     from rollcage.workers.worker import Worker
 
 _MODULES = {
-    "api": "aevaluate aresume astream evaluate resume stream",
+    "api": "aevaluate agent aresume astream evaluate resume stream",
     "driving.blocking": "Stream",
     "driving.stream": "AsyncStream",
+    "engine.agent": "Agent Agents Chat",
     "engine.connections": "Connection",
+    "engine.judge": "Judge",
     "engine.rollout": "Rollout",
-    "errors": "BoxError ContextOverflow GraderError ProviderError RollcageError UsageError",
+    "errors": "Blocked BoxError ContextOverflow GraderError ProviderError RollcageError UsageError",
     "model.json_api": "JsonApi",
     "model.wire_client": "WireClient",
     "programs": "Package Program",
@@ -71,11 +77,12 @@ _MODULES = {
     "specs.cache": "cache_folder",
     "specs.client": "Client Completion Request",
     "specs.command": "Command",
+    "specs.env": "Env",
     "specs.executor": "Executor Remote WorkerLost",
     "specs.harness": "Harness",
     "specs.hooks": "hookimpl",
     "specs.host": "HostProcess",
-    "specs.marks": "group_reward metric reward tool",
+    "specs.marks": "group_reward metric on_reply on_tool_result reward stop tool",
     "specs.mcp_server": "McpServer",
     "specs.plugin": "RunContext",
     "specs.runtime": "Resource Runtime",
@@ -86,16 +93,21 @@ _MODULES = {
 }
 
 __all__ = [
+    "Agent",
+    "Agents",
     "AsyncStream",
+    "Blocked",
     "Box",
     "BoxError",
     "BoxSpec",
+    "Chat",
     "Client",
     "CloudSandbox",
     "Command",
     "Completion",
     "Connection",
     "ContextOverflow",
+    "Env",
     "Episode",
     "Executor",
     "GraderError",
@@ -104,6 +116,7 @@ __all__ = [
     "HostProcess",
     "Image",
     "JsonApi",
+    "Judge",
     "McpServer",
     "Message",
     "Network",
@@ -139,6 +152,7 @@ __all__ = [
     "Worker",
     "WorkerLost",
     "aevaluate",
+    "agent",
     "aresume",
     "astream",
     "cache_folder",
@@ -146,8 +160,11 @@ __all__ = [
     "group_reward",
     "hookimpl",
     "metric",
+    "on_reply",
+    "on_tool_result",
     "resume",
     "reward",
+    "stop",
     "stream",
     "tool",
 ]  # fmt: skip

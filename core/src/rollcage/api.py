@@ -2,14 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
+from rollcage.config.draft import draft_for
+from rollcage.config.resolve import resolve
 from rollcage.driving.blocking import Stream
 from rollcage.driving.evaluation import Evaluation
 from rollcage.driving.stream import AsyncStream
+from rollcage.engine.agent import Agent
+from rollcage.engine.behaviour import NoTasks
+from rollcage.engine.director import Director
 from rollcage.engine.loop import cancelled_at_most_once, run_to_end
+from rollcage.engine.plan import Plan
+from rollcage.plugins import Registry
+from rollcage.records.codec import new_id
 from rollcage.specs.taskset import Taskset
 from rollcage.store.run import Run
 
@@ -24,7 +33,7 @@ def evaluate(tasks: Tasks, *, output: str | Path | None = None, **config: Any) -
 
     `tasks` is what the command takes, or a Taskset class or instance. The keywords are the keys of a
     config file, such as `model`, `rollouts` and `limits={"turns": 5}`, `base_url` and `workers`. `harness`,
-    `runtime` and `client` each take an id, a dict with an `id`, a class or an instance.
+    `runtime`, `client` and `env` each take an id, a dict with an `id`, a class or an instance.
 
     Bad config or input raises `UsageError`. Episodes that end in an error do not raise: see the summary.
     """
@@ -79,6 +88,24 @@ def astream(
 ) -> AsyncStream:
     """`stream` on the caller's event loop. Use it in `async with`."""
     return AsyncStream(tasks, _overrides(config), epochs, ahead, max_staleness)
+
+
+@asynccontextmanager
+async def agent(tasks: Tasks | None = None, **config: Any) -> AsyncIterator[Agent]:
+    """An agent to drive yourself, for as long as the `async with` block lasts. It writes no run folder.
+
+    `config` is as for `evaluate`. With `tasks`, that taskset's setup, tools, hooks and rewards go with
+    every task that the agent is given.
+    """
+
+    def make_plan() -> Plan:
+        registry = Registry()
+        draft = draft_for(tasks or NoTasks, _overrides(config), registry, _warn)
+        return Plan(resolve(draft, registry), registry, _warn, load=False)
+
+    with closing(await asyncio.to_thread(make_plan)) as plan:
+        async with plan.started(new_id()), aclosing(Director(plan)) as director:
+            yield director.agent
 
 
 def _run(evaluation: Evaluation) -> Run:

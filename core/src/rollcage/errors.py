@@ -108,6 +108,10 @@ class LimitReached(Exception):
         self.stop = stop
 
 
+class Blocked(RollcageError):
+    """A hook raises this, with the reason, to withhold a tool's result or a reply."""
+
+
 def describe(error: BaseException) -> str:
     """Name an exception in one phrase."""
     if isinstance(error, RollcageError):

@@ -19,6 +19,7 @@ from rollcage.errors import UsageError, describe, suggest
 from rollcage.specs import hooks
 from rollcage.specs.client import Client
 from rollcage.specs.command import Command
+from rollcage.specs.env import Env
 from rollcage.specs.executor import Executor
 from rollcage.specs.harness import Harness
 from rollcage.specs.runtime import Runtime
@@ -34,12 +35,15 @@ class Kind:
 
 
 KINDS = {
-    "taskset": Kind("tasksets", Taskset, ("dataset", "harbor")),
+    "taskset": Kind(
+        "tasksets", Taskset, ("dataset", "harbor", "workdir", "spreadsheet", "search", "reasoning-gym")
+    ),
     "harness": Kind("harnesses", Harness, ("default", "null", "claude-code", "codex", "command")),
     "runtime": Kind(
         "runtimes", Runtime, ("bubblewrap", "docker", "subprocess", "modal", "prime", "skypilot")
     ),
     "client": Kind("clients", Client, ("local", "openai", "anthropic", "tokens")),
+    "env": Kind("envs", Env, ("user-sim", "best-of-n", "agentic-judge")),
     "executor": Kind("executors", Executor, ("ray",)),
 }
 """Those that a config has a table for."""
@@ -51,6 +55,7 @@ class Registry:
         self._manager = pluggy.PluginManager("rollcage")
         self._manager.add_hookspecs(hooks)
         self._loaded: dict[tuple[str, str], type[Any]] = {}
+        self._modules: dict[Path, ModuleType] = {}
 
     @cached_property
     def _entry_points(self) -> Any:  # Its type differs between Python 3.11 and 3.12.
@@ -71,8 +76,16 @@ class Registry:
         """The class for an installed id, or for `file.py` or `file.py:Class`."""
         if (kind, id) not in self._loaded:
             file = split_file_id(id)
-            self._loaded[kind, id] = _from_file(kind, *file) if file else self._from_entry_point(kind, id)
+            self._loaded[kind, id] = (
+                _from_file(kind, self.module(file[0]), *file) if file else self._from_entry_point(kind, id)
+            )
         return self._loaded[kind, id]
+
+    def module(self, path: Path) -> ModuleType:
+        """A user's file, which runs once however many plugins and functions it holds."""
+        if path not in self._modules:
+            self._modules[path] = import_file(path)
+        return self._modules[path]
 
     def taskset_for(self, path: Path, notice: Callable[[str], None]) -> str:
         """The id of the installed taskset that accepts a file or folder."""
@@ -146,8 +159,7 @@ def blame(error: BaseException) -> str:
     return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text
 
 
-def _from_file(kind: str, path: Path, name: str) -> type[Any]:
-    module = import_file(path)
+def _from_file(kind: str, module: ModuleType, path: Path, name: str) -> type[Any]:
     base = _ALL_KINDS[kind].base
     classes = {
         key: value

@@ -33,7 +33,7 @@ def test_the_reward_is_the_weighted_sum_and_metrics_stand_beside_it():
         {"correct": 1, "length": 2},
         {"length": -0.5},
     )
-    assert (scored.metrics, scored.traces[0].state) == ({"names": 6, "seen": 1}, {"seen": [1]})
+    assert (scored.metrics, scored.traces[0].state) == ({"names": 8, "seen": 1}, {"seen": [1]})
 
 
 def cancelled():

@@ -1,19 +1,22 @@
 """The usual lifecycle, with a probe in the harness's place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from rollcage.audit import probes
 from rollcage.audit.probes import Probe
-from rollcage.engine.agent import Agent
+from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.director import Director
 from rollcage.engine.plan import Plan
+from rollcage.engine.rig import Rig
 from rollcage.engine.rollout import Rollout
 from rollcage.errors import RolloutError, TaskError, UsageError, describe
 from rollcage.model.scripted import Scripted
 from rollcage.model.tree import Tree
 from rollcage.records.codec import dumps
 from rollcage.records.messages import Message
-from rollcage.records.trace import Stop, Trace
+from rollcage.records.trace import LEAD, Stop, Trace
 from rollcage.specs.deadline import Deadline, Expired
 from rollcage.specs.harness import Harness
 from rollcage.specs.sandbox import Sandbox
@@ -34,11 +37,20 @@ class _NoBox:
         raise self._plan.no_runtime("The taskset's solve()")
 
 
-class Checker(Agent):
-    def __init__(self, plan: Plan, by_index: Sequence[Probe], *, reads_history: bool) -> None:
-        super().__init__(plan, _Idle(), Scripted())
+def checking(plan: Plan, by_index: Sequence[Probe], *, reads_history: bool) -> Director:
+    """For a plan that has neither harness nor client."""
+    lead = plan.parts[LEAD]
+    plan.parts[LEAD] = replace(lead, plugins=lead.plugins | {"harness": _Idle(), "client": Scripted()})
+    return Director(plan, None, lambda *rig: _Checker(rig, plan, by_index, reads_history))
+
+
+class _Checker(Rig):
+    def __init__(self, rig: Any, plan: Plan, by_index: Sequence[Probe], reads_history: bool) -> None:
+        super().__init__(*rig)
         self._plan, self._by_index, self._reads_history = plan, by_index, reads_history
-        self.always_boxed |= bool(plan.behaviour.solve and "box" in plan.behaviour.solve.wants)
+
+    def wants_box(self, behaviour: Behaviour) -> bool:
+        return super().wants_box(behaviour) or bool(behaviour.solve and "box" in behaviour.solve.wants)
 
     async def work(self, rollout: Rollout, clock: Deadline) -> Stop:
         trace, tree = rollout.trace, Tree(rollout.trace)
@@ -64,13 +76,13 @@ class Checker(Agent):
         return " \n" if probe is Probe.BLANK else ""
 
     async def _solve(self, rollout: Rollout, trace: Trace) -> str:
-        task, solve = rollout.task, self.behaviour.solve
+        task, solve = rollout.task, self._plan.behaviour.solve
         if solve is None:
             return task.answer if isinstance(task.answer, str) else dumps(task.answer).decode()
         box: Any = rollout.box or (_NoBox(self._plan) if solve.needs_box else None)
         offered = {"task": task, "trace": trace, "box": box, "state": rollout.state}
         try:
-            reply = await self.code.call(solve, offered, self.limits.seconds)
+            reply = await self.stage.code.call(solve, offered, self.limits.seconds)
         except (RolloutError, UsageError):
             raise
         except Expired:

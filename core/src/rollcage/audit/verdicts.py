@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from rollcage.audit.checker import Checker
+from rollcage.audit.checker import checking
 from rollcage.audit.probes import Probe
 from rollcage.engine.plan import Plan
 from rollcage.engine.scheduler import Batch, Scheduler
@@ -37,12 +37,12 @@ class Verdict:
 
 async def validate(plan: Plan, on_verdict: Callable[[Verdict], None], *, audit: bool, repeats: int) -> None:
     behaviour, settings = plan.behaviour, plan.config.settings
-    if not (behaviour.rewards or behaviour.group_rewards):
+    if not behaviour.is_scored:
         raise UsageError("There is nothing to validate: the taskset has no @rc.reward.")
     # A probe costs a rollout, so one that no reward could notice is left out.
     wanted = {name for reward in behaviour.rewards for name in reward.wants} if audit else set()
     cheats = [Probe.BLANK, Probe.ECHO] * ("trace" in wanted)
-    cheats += [Probe.FORGERY, Probe.CONFTEST] * bool(audit and behaviour.wants_box and plan.runtime)
+    cheats += [Probe.FORGERY, Probe.CONFTEST] * bool(audit and "box" in behaviour.wants and plan.runtime)
     again = (repeats - 1) * bool(audit and behaviour.rewards)
     by_index = [Probe.REFERENCE, Probe.NOTHING, *cheats, *[Probe.REFERENCE] * again, *[Probe.NOTHING] * again]
 
@@ -57,7 +57,7 @@ async def validate(plan: Plan, on_verdict: Callable[[Verdict], None], *, audit: 
             )
 
     halves: dict[str, list[Episode]] = {}
-    async with plan.started(new_id()), aclosing(Checker(plan, by_index, reads_history=audit)) as agent:
+    async with plan.started(new_id()), aclosing(checking(plan, by_index, reads_history=audit)) as agent:
         scheduler = Scheduler(agent=agent, concurrency=plan.concurrency, retries=settings.retries)
         async with aclosing(scheduler.run(groups())) as finished:
             async for group in finished:

@@ -1,7 +1,7 @@
 """From parsed flags to overrides of the config."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from rollcage.cli.terminal import say
 from rollcage.config.draft import DEFAULT_IDS, Draft, Typed, draft_for
 from rollcage.config.resolve import RunConfig, resolve
 from rollcage.errors import UsageError
-from rollcage.plugins import Registry
+from rollcage.plugins import KINDS, Registry
 
 
 def overrides(arguments: Namespace) -> dict[str, Any]:
@@ -20,11 +20,13 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
         key, equals, value = setting.partition("=")
         if not (equals and all(key.strip().split("."))):
             raise UsageError(f"-s takes KEY=VALUE, as in -s limits.turns=20, not '{key}'.")
-        given[key.strip()] = value if key.strip().split(".")[1:] == ["id"] else Typed(value)
+        *tables, name = key.strip().split(".")
+        is_id = (name == "id" and tables[-1:] and tables[-1] in KINDS) or (name, value) == ("harness", "null")
+        given[key.strip()] = value if is_id else Typed(value)
     return given
 
 
-def partial_config(arguments: Namespace, registry: Registry, kinds: Iterable[str]) -> RunConfig:
+def partial_config(arguments: Namespace, registry: Registry, kinds: Collection[str]) -> RunConfig:
     return resolve(draft_for(arguments.tasks, overrides(arguments), registry, say), registry, kinds)
 
 

@@ -13,6 +13,7 @@ _FLAGS = {
     "client.id": (("--client",), "ID", "how to reach the model (default: http)"),
     "harness.id": (("--harness",), "ID", "the agent program (default: default)"),
     "runtime.id": (("--runtime",), "ID", "where commands run (default: nowhere)"),
+    "env.id": (("--env",), "ID", "the control flow among agents (default: one agent)"),
     "num_tasks": (("-n", "--num-tasks"), "TASKS", "take only the first tasks"),
     "rollouts": (("-r", "--rollouts"), "ROLLOUTS", "episodes for each task (default: 1)"),
     "concurrency": (("-c", "--concurrency"), "CONCURRENCY", "episodes at once (default: 32)"),

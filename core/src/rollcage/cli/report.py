@@ -38,6 +38,8 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _causes("Errors", summary["errors"])
     yield from _causes("Warnings", summary["warnings"])
     yield "Tokens", f"{summary['tokens']['input']:,} in, {summary['tokens']['output']:,} out"
+    if any((judged := summary["judge_tokens"]).values()):
+        yield "Judge", f"{judged['input']:,} tokens in, {judged['output']:,} out"
     yield "Time", duration(summary["seconds"])
     yield "Run", summary["path"]
 

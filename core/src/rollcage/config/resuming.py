@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rollcage.config.choice import Choice
 from rollcage.config.draft import OBJECT_ID, Draft, read_config
-from rollcage.config.resolve import Choice, RunConfig
+from rollcage.config.resolve import RunConfig
 from rollcage.config.secrets import CONCEALED, conceal, leaves
 from rollcage.errors import UsageError
 from rollcage.plugins import KINDS
@@ -38,16 +39,28 @@ def refuse_changes(stored: dict[str, Any], config: RunConfig) -> None:
     now = config.dump()
     conceal(now)
     changes = list(_changes("", stored, now, config.settings))
-    for kind in KINDS.keys() - {"executor"}:
-        before, after = stored.get(kind) or {}, now.get(kind) or {}
-        if before.get("id") != after.get("id"):
-            changes.append(f"{kind} from {before.get('id')!r} to {after.get('id')!r}")
-        elif after:
-            changes += _changes(f"{kind}.", before, after, config.plugins[kind].config)
+    changes += _plugin_changes("", stored, now, config.plugins)
+    for name, role in config.roles.items():
+        before, after = stored.get("roles", {}).get(name), now["roles"][name]
+        if before is not None:
+            was = type(role.settings).model_validate({k: v for k, v in before.items() if k not in KINDS})
+            changes += _changes(f"roles.{name}.", was.model_dump(), role.settings.model_dump(), role.settings)
+            changes += _plugin_changes(f"roles.{name}.", before, after, role.plugins)
     if changes:
         raise UsageError(f"Cannot resume: changing {', '.join(changes)} changes results. Start a new run.")
     if config.settings.rollouts < stored.get("rollouts", 1):
         raise UsageError(f"Cannot resume with fewer rollouts than the run's {stored['rollouts']}.")
+
+
+def _plugin_changes(
+    prefix: str, stored: dict[str, Any], now: dict[str, Any], plugins: dict[str, Choice]
+) -> Iterator[str]:
+    for kind in (kind for kind in KINDS if kind != "executor"):
+        before, after = stored.get(kind) or {}, now.get(kind) or {}
+        if before.get("id") != after.get("id"):
+            yield f"{prefix}{kind} from {before.get('id')!r} to {after.get('id')!r}"
+        elif after:
+            yield from _changes(f"{prefix}{kind}.", before, after, plugins[kind].config)
 
 
 def _changes(prefix: str, before: dict[str, Any], after: dict[str, Any], options: Options) -> Iterator[str]:
@@ -65,19 +78,30 @@ def _changes(prefix: str, before: dict[str, Any], after: dict[str, Any], options
                 yield f"{prefix}{name} from {old!r} to {after[name]!r}"
 
 
-def code_hashes(choice: Choice) -> dict[str, str]:
-    """A hash of each function and constant in a plugin's file, blind to comments and layout.
+def code_hashes(config: RunConfig) -> dict[str, str]:
+    """A hash of each function and constant in the user's own files, blind to comments and layout.
 
     Of a class that was passed in from Python only its body counts, since its file also holds the caller.
     `load` is left out: the tasks themselves are compared, and a resumed run may have more.
     """
+    hashes: dict[str, str] = {}
+    for file in config.function_files:
+        hashes |= {f"{file.name}:{name}": digest for name, digest in _hashes(file).items()}
+    for choice in (choice for choice in config.choices if choice.is_users_own):
+        with suppress(OSError, TypeError):  # as for a class typed into a notebook
+            only = choice.cls.__name__ if choice.id.startswith(OBJECT_ID) else ""
+            hashes |= _hashes(Path(inspect.getfile(choice.cls)), only)
+    return hashes
+
+
+def _hashes(file: Path, only_class: str = "") -> dict[str, str]:
     try:
-        tree = ast.parse(Path(inspect.getfile(choice.cls)).read_bytes())
-    except (OSError, TypeError, SyntaxError, ValueError):  # as for a class typed into a notebook
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
         return {}
     scopes = [("", tree.body), *((f"{n.name}.", n.body) for n in tree.body if isinstance(n, ast.ClassDef))]
-    if choice.id.startswith(OBJECT_ID):
-        scopes = [scope for scope in scopes if scope[0] == f"{choice.cls.__name__}."]
+    if only_class:
+        scopes = [scope for scope in scopes if scope[0] == f"{only_class}."]
     return {
         prefix + name: hashlib.sha256(ast.unparse(node).encode(errors="replace")).hexdigest()[:12]
         for prefix, body in scopes

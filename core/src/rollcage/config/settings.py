@@ -1,12 +1,23 @@
 """The keys of a config file that belong to no plugin."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from rollcage.records.task import Task
 from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Options
+
+MAX_ROLLOUTS = 100_000
+ROLE_KINDS = ("harness", "runtime", "client")
 
 
 class Sampling(Options):
@@ -49,6 +60,51 @@ class Limits(Options):
         )
 
 
+class RoleSettings(Options):
+    """The keys of a `[roles.NAME]` table that belong to no plugin."""
+
+    model: str | None = None
+    trainable: bool = False
+    sampling: Sampling = Field(default_factory=Sampling)
+    limits: Limits = Field(default_factory=Limits)
+
+
+class Override(Options):
+    """An entry of `[metrics]` or `[stops]`: `file.py:function`, or false to turn the taskset's own off."""
+
+    function: str | None = None
+    enabled: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_one_value(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return {"enabled": value}
+        if isinstance(value, int | float) and "weight" in cls.model_fields:
+            return {"weight": value}
+        return {"function": value} if isinstance(value, str) else value
+
+
+class RewardOverride(Override):
+    """An entry of `[rewards]`, which can also be a weight alone."""
+
+    weight: float | None = None
+    judge: Literal["reference", "rubric", "rank"] | None = None
+    criteria: dict[str, float] | list[str] | str | None = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.judge and self.function:
+            raise ValueError("give a function or a judge, not both")
+        if self.judge == "rubric" and not self.criteria:
+            raise ValueError("a rubric needs criteria")
+        if self.criteria and not (
+            self.judge == "rubric" or (self.judge == "rank" and isinstance(self.criteria, str))
+        ):
+            raise ValueError('criteria go with judge = "rubric", or as one text with judge = "rank"')
+        return self
+
+
 class Settings(Options):
     resumable = frozenset(
         {"num_tasks", "rollouts", "concurrency", "retries", "max_error_rate", "pass_threshold"}
@@ -56,7 +112,7 @@ class Settings(Options):
 
     model: str | None = None
     num_tasks: PositiveInt | None = None
-    rollouts: Annotated[int, Field(ge=1, le=100_000)] = 1
+    rollouts: Annotated[int, Field(ge=1, le=MAX_ROLLOUTS)] = 1
     concurrency: Annotated[int, Field(ge=1, le=100_000)] = 32
     retries: NonNegativeInt = 0
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
@@ -64,3 +120,6 @@ class Settings(Options):
     sampling: Sampling = Field(default_factory=Sampling)
     limits: Limits = Field(default_factory=Limits)
     mcp: dict[str, McpServer] = Field(default_factory=dict)
+    rewards: dict[str, RewardOverride] = Field(default_factory=dict)
+    metrics: dict[str, Override] = Field(default_factory=dict)
+    stops: dict[str, Override] = Field(default_factory=dict)

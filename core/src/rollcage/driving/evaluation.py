@@ -22,7 +22,7 @@ from rollcage.engine.plan import Plan
 from rollcage.engine.scheduler import Batch, Scheduler
 from rollcage.engine.spool import Spool
 from rollcage.errors import StoreError, UsageError
-from rollcage.plugins import Registry, split_file_id
+from rollcage.plugins import Registry
 from rollcage.records.codec import new_id
 from rollcage.records.episode import FORMAT_VERSION, Episode
 from rollcage.records.task import Task
@@ -98,8 +98,8 @@ class Evaluation:
         run_id = self._writer.manifest["id"] if self._writer else new_id()
         status, halted_by = "stopped", None
         try:
-            if self._writer and plan.runtime:
-                await self._clean_up(plan.runtime, run_id)
+            for runtime in plan.runtimes if self._writer else ():
+                await self._clean_up(runtime, run_id)
             async with running(plan, run_id, self.path) as runner:
                 writer = self._begin(run_id)
                 self.progress.begin(runner, plan.tasks.count * settings.rollouts)
@@ -144,7 +144,7 @@ class Evaluation:
             "config": config,
             "default_limits": sorted(set(config["limits"]) - self.config.settings.limits.model_fields_set),
             "versions": self._versions(),
-            "code": self._code(),
+            "code": code_hashes(self.config),
             "earlier": [*earlier, before] if before else [],
         }
         writer.begin(manifest, secrets)
@@ -214,7 +214,7 @@ class Evaluation:
             raise UsageError(f"Cannot resume with {self._plan.tasks.count} tasks: the run has {planned}.")
 
     def _compare_code(self, manifest: dict[str, Any], allowed: bool) -> None:
-        before, now = manifest.get("code", {}), self._code()
+        before, now = manifest.get("code", {}), code_hashes(self.config)
         changed = [name for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
         if changed and not allowed:
             raise UsageError(
@@ -225,15 +225,11 @@ class Evaluation:
             if (old := manifest.get("versions", {}).get(name, version)) != version:
                 self.notice(f"The run began with {name} {old}, and continues with {version}.")
 
-    def _code(self) -> dict[str, str]:
-        """Hashes of the user's own code. An installed plugin is known by its version instead."""
-        own = [c for c in self.config.plugins.values() if split_file_id(c.id) or c.id.startswith(OBJECT_ID)]
-        return {name: digest for choice in own for name, digest in code_hashes(choice).items()}
-
     def _versions(self) -> dict[str, str]:
         versions = {"python": platform.python_version(), "rollcage": __version__}
-        for kind, choice in self.config.plugins.items():
-            versions |= self._registry.package(kind, choice.id)
+        for plugins in (self.config.plugins, *(role.plugins for role in self.config.roles.values())):
+            for kind, choice in plugins.items():
+                versions |= self._registry.package(kind, choice.id)
         return versions
 
 

@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from rollcage.engine.agent import Status
+from rollcage.engine.director import Status
 from rollcage.engine.scheduler import Runner
 from rollcage.records.episode import Episode
 from rollcage.store.index import Entry

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
-from rollcage.engine.agent import Agent
+from rollcage.engine.director import Director
 from rollcage.engine.plan import Plan
 from rollcage.engine.scheduler import Runner
 
@@ -17,5 +17,5 @@ async def running(plan: Plan, run_id: str, folder: Path | None) -> AsyncIterator
         async with pooled(plan, run_id, folder) as pool:
             yield pool
     else:
-        async with plan.started(run_id, folder), aclosing(Agent.of(plan, folder)) as agent:
-            yield agent
+        async with plan.started(run_id, folder), aclosing(Director(plan, folder)) as director:
+            yield director

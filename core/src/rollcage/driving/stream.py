@@ -11,7 +11,7 @@ from typing import Any, Self
 from rollcage.config.draft import draft_for
 from rollcage.config.resolve import resolve
 from rollcage.driving.runner import running
-from rollcage.engine.agent import Status
+from rollcage.engine.director import Status
 from rollcage.engine.loop import cancelled_at_most_once
 from rollcage.engine.plan import Plan
 from rollcage.engine.scheduler import Batch, Scheduler

@@ -1,114 +1,190 @@
-"""What an agent's rollouts share."""
+"""An agent as its user sees it, in an env or alone."""
 
 import asyncio
-from collections import Counter
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
-from rollcage.engine.behaviour import harness_tools
-from rollcage.engine.boxes import Boxes
-from rollcage.engine.connections import Connections
-from rollcage.engine.ending import stop_reason
-from rollcage.engine.lifecycle import Lifecycle
-from rollcage.engine.plan import Plan
-from rollcage.engine.rollout import Rollout
-from rollcage.engine.scoring import Scorer
-from rollcage.engine.usercode import UserCode
-from rollcage.errors import ContextOverflow, HarnessError, LimitReached, RolloutError, UsageError
-from rollcage.model.endpoint import Endpoint
-from rollcage.model.session import Model
-from rollcage.records.task import Task
-from rollcage.records.trace import Stop, Trace
-from rollcage.specs.client import Client
-from rollcage.specs.deadline import Deadline, Expired
-from rollcage.specs.harness import Harness
+from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.cast import NO_JUDGE
+from rollcage.engine.judge import Judge
+from rollcage.engine.lifecycle import Assignment, Lifecycle
+from rollcage.engine.rig import Rig
+from rollcage.engine.turns import Turns
+from rollcage.errors import GraderError, HarnessError, RollcageError, TaskError, suggest
+from rollcage.records.messages import Message
+from rollcage.records.task import BoxSpec, Task
+from rollcage.records.trace import LEAD, Trace
+from rollcage.specs.box import Box
+
+MAX_TRACES = 10_000
 
 
 @dataclass
-class Status:
-    phases: dict[str, int] = field(default_factory=dict)
-    """How many rollouts are in each."""
-    tokens: int = 0
-    trouble: str = ""
-    """Why the latest model call is being tried again, until one succeeds."""
+class Scene:
+    """One episode while it runs. For an agent alone it has no task, and keeps no trace."""
+
+    behaviour: Behaviour
+    bare: Behaviour
+    """For the tasks that an env makes up."""
+    task: Task | None = None
+    index: int = 0
+    traces: list[Trace] = field(default_factory=list)
+    running: set["asyncio.Task[Trace]"] = field(default_factory=set)
+
+    def behaviour_for(self, task: Task) -> Behaviour:
+        return self.behaviour if self.task is None or task.key == self.task.key else self.bare
+
+    def check(self) -> None:
+        """An episode in which one rollout has failed gets no reward, so no more is spent on it."""
+        if any(trace.error for trace in self.traces):
+            raise TaskError("another rollout of the episode has failed")
+        if len(self.traces) >= MAX_TRACES:
+            raise TaskError(f"the episode has {MAX_TRACES:,} traces, which is the limit", retryable=False)
+
+    async def end(self) -> None:
+        if running := [task for task in self.running if task.cancelling() or task.cancel()]:
+            await asyncio.wait(running)
+
+
+class _Ended(Exception):
+    """Leaves the block of an interaction whose agent has stopped."""
+
+
+class Chat:
+    """A conversation in which the caller is the user."""
+
+    def __init__(self, scene: Scene, turns: Turns, trace: Trace, rollout: "asyncio.Task[Trace]") -> None:
+        self._scene, self._turns, self._rollout = scene, turns, rollout
+        self._one_at_a_time = asyncio.Lock()
+        self.trace = trace
+        """It is scored when the `async with` block ends."""
+
+    async def turn(self, text: str | Message | None = None) -> str:
+        """Let the agent work until it answers, and return the answer.
+
+        The task's prompt goes with the first turn, which then needs no text. If the agent stops instead,
+        as at a limit, the block ends here. If it fails, this raises `RollcageError`.
+        """
+        async with self._one_at_a_time:
+            await self._listening()
+            if text is None and self._turns.has_begun:
+                raise TypeError("every turn but the first needs text")
+            self._scene.check()
+            self._turns.say(Message(role="user", content=text) if isinstance(text, str) else text)
+            await self._listening()
+            return self.trace.last_reply
+
+    async def _listening(self) -> None:
+        listening = asyncio.create_task(self._turns.is_listening.wait())
+        try:
+            await asyncio.wait([listening, self._rollout], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            listening.cancel()
+        if self._rollout.done():
+            if error := self._rollout.result().error:
+                raise RollcageError(f"The agent has a {error.owner} error: {error.message}")
+            raise _Ended(self)
 
 
 class Agent:
-    """A harness, a runtime and a client, already started, with the limits that they work under."""
+    """A harness, a runtime, a client, a model and limits."""
 
-    def __init__(self, plan: Plan, harness: Harness, client: Client, folder: Path | None = None) -> None:
-        """Artifacts go under `folder`, the run's. Without one, they last only as long as their rollout."""
-        settings, behaviour, runtime, notice = plan.config.settings, plan.behaviour, plan.runtime, plan.notice
-        self.plan, self.harness, self.behaviour, self.folder = plan, harness, behaviour, folder
-        self._later_clients: list[Client] = []
-        self.limits = limits = settings.limits
-        sampling = settings.sampling.model_dump(exclude_none=True)
-        self.model = Model(Endpoint(client, settings.model or ""), sampling, limits.turns, limits.tokens)
-        self.code = UserCode(notice)
-        self.scorer = Scorer(behaviour, self.code, limits.scoring_seconds)
-        self.phases: Counter[str] = Counter()
-        """How many rollouts are in each phase."""
-        self.boxes = Boxes(runtime, limits.setup_seconds, notice) if runtime else None
-        self.connections = Connections()
-        self.always_boxed = self.harness.box != "unused" or behaviour.wants_box
-        self.tools = harness_tools(self.harness, has_box=runtime is not None) | behaviour.tools
-        self.tool_owners = behaviour.tool_owners(self.harness, has_box=runtime is not None)
+    def __init__(self, rig: Rig, scene: Scene) -> None:
+        self._rig, self._scene = rig, scene
 
-    @classmethod
-    def of(cls, plan: Plan, folder: Path | None) -> Self:
-        return cls(plan, plan.plugins["harness"], plan.plugins["client"], folder)
+    async def run(self, task: Task | str, *, box: Box | None = None) -> Trace:
+        """Do one rollout. A failure that is not the agent's own is returned as `trace.error`.
 
-    def status(self) -> Status:
-        phases = {name: count for name, count in dict(self.phases).items() if count}
-        return Status(phases, self.model.tokens_used, self.model.endpoint.trouble)
+        A `box` is borrowed: the rollout works in it, and neither opens nor closes it.
+        """
+        return await _result(self._start(task, box, None)[1])
 
-    async def switch(self, **changes: Any) -> None:
-        """Give later model calls another `base_url`, `model`, `policy_version` or `default_version`."""
-        endpoint = self.model.endpoint
-        old = endpoint.client
-        if changes.get("base_url") not in (None, getattr(old.config, "base_url", None)):
-            try:
-                config = type(old.config)(**{**dict(old.config), "base_url": changes["base_url"]})
-            except ValueError:
-                raise UsageError("The client takes no base_url, or not that one.") from None
-            client = replace(self.plan.config.plugins["client"], config=config, instance=None).build()
-            self._later_clients.append(client)
-            await client.start(self.plan.context)
-            endpoint.client = client
-        for name in changes.keys() - {"base_url"}:
-            setattr(endpoint, name, changes[name])
-        for client in [c for c in self._later_clients if not endpoint.uses(c)]:
-            self._later_clients.remove(client)
-            await client.close()
+    @asynccontextmanager
+    async def interaction(
+        self, task: Task | str = "", *, box: Box | None = None, hide_prompt: bool = False
+    ) -> AsyncIterator[Chat]:
+        """One rollout, a turn at a time. The time between turns is not the agent's.
 
-    async def aclose(self) -> None:
-        self.code.close()
-        for client in self._later_clients:
-            await client.close()
-        await self.connections.close()
-        if self.boxes:
-            await self.boxes.all_closed()
-
-    async def run(self, task: Task, index: int = 0) -> Trace:
-        """A failure that is not the agent's own is returned as `trace.error`, with no reward."""
-        return await Lifecycle(self, task, index).run()
-
-    async def work(self, rollout: Rollout, clock: Deadline) -> Stop:
-        """Run the harness. Return why it stopped if it can be graded, and raise if it cannot."""
-        crash: BaseException | None = None
+        With `hide_prompt`, the agent gets only the task's system prompt and the caller's turns.
+        """
+        if not self._rig.harness.supports_turns:
+            problem = f"the {self._rig.part.label('harness')} cannot continue a conversation"
+            raise HarnessError(problem, retryable=False, fatal=True)
+        turns = Turns(hide_prompt=hide_prompt)
+        trace, rollout = self._start(task, box, turns)
+        chat = Chat(self._scene, turns, trace, rollout)
         try:
-            with clock:
-                await self.harness.run(rollout)
-        except (Expired, LimitReached, ContextOverflow):
-            pass
-        except RolloutError:
-            raise
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if (current := asyncio.current_task()) and current.cancelling():
+            await chat._listening()
+            yield chat
+        except BaseException as error:
+            if not isinstance(error, _Ended):
+                if not rollout.cancelling():
+                    rollout.cancel()
+                await asyncio.wait([rollout])
                 raise
-            crash = error
-        refusal = await self.connections.end(rollout, crashed=crash is not None)
-        if refusal and not rollout.model.is_over:
-            raise HarnessError(f"the harness ended after {refusal}", retryable=False) from crash
-        return stop_reason(rollout, clock.expired, crash)
+            if error.args[0] is not chat:  # It is for an interaction around this one.
+                turns.close()
+                await _result(rollout)
+                raise
+        turns.close()
+        await _result(rollout)
+
+    @asynccontextmanager
+    async def box(self, task: Task | None = None) -> AsyncIterator[Box]:
+        """A box of the agent's runtime, as the task needs it, for as long as the block lasts."""
+        if not self._rig.boxes:
+            problem = f"the role '{self._rig.part.role}' needs a box, and has no runtime: give --runtime ID"
+            raise TaskError(problem, retryable=False, fatal=True)
+        specs = self._scene.behaviour_for(task).box_specs(task) if task else ()
+        async with self._rig.boxes.open(specs[0] if specs else BoxSpec()) as box:
+            yield box
+
+    def _start(
+        self, task: Task | str, box: Box | None, turns: Turns | None
+    ) -> tuple[Trace, "asyncio.Task[Trace]"]:
+        scene = self._scene
+        scene.check()
+        task = Task(prompt=task) if isinstance(task, str) else task
+        traces = scene.traces if scene.task else []
+        lifecycle = Lifecycle(
+            self._rig, Assignment(task, scene.behaviour_for(task), scene.index, traces, box, turns)
+        )
+        scene.running.add(rollout := asyncio.create_task(lifecycle.run()))
+        rollout.add_done_callback(scene.running.discard)
+        return lifecycle.trace, rollout
+
+
+class Agents(Mapping[str, Agent]):
+    """An episode's agents by role, as `agents.user` or `agents["user"]`."""
+
+    def __init__(self, rigs: Mapping[str, Rig], scene: Scene) -> None:
+        self._rigs, self._scene = rigs, scene
+
+    def __getitem__(self, role: str) -> Agent:
+        return Agent(self._rigs[role], self._scene)
+
+    def __getattr__(self, role: str) -> Agent:
+        if role.startswith("_") or role not in self._rigs:
+            raise AttributeError(f"the env's `roles` has no '{role}'.{suggest(role, self._rigs)}")
+        return self[role]
+
+    def as_judge(self) -> Judge:
+        """The role `judge` as a reward gets it: one model call for each question, with no harness."""
+        if not (judge := self._rigs[LEAD].stage.scorer.judge(self._scene.traces)):
+            raise GraderError(f"the env {NO_JUDGE}", retryable=False, fatal=True)
+        return judge
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rigs)
+
+    def __len__(self) -> int:
+        return len(self._rigs)
+
+
+async def _result(rollout: "asyncio.Task[Trace]") -> Trace:
+    """A rollout that is cancelled while it closes still returns. Its caller must not go on."""
+    trace = await rollout
+    if rollout.cancelling():
+        raise asyncio.CancelledError
+    return trace

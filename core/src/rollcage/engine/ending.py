@@ -12,6 +12,7 @@ def stop_reason(rollout: Rollout, expired: bool, crash: BaseException | None) ->
     for failure in (
         rollout.box and rollout.box.failure,
         rollout.tools.failure,
+        model.hooks and model.hooks.failure,
         model.side_failure,
         model.failure,
     ):

@@ -6,14 +6,20 @@ import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rollcage.config.settings import MAX_ROLLOUTS
+from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.hooks import RolloutHooks
+from rollcage.engine.rig import Rig
 from rollcage.engine.rollout import Rollout
 from rollcage.engine.tools import Toolbox
+from rollcage.engine.turns import Turns
 from rollcage.errors import BoxError, HarnessError, RolloutError, TaskError, describe
+from rollcage.mcp.access import Access
 from rollcage.mcp.servers import all_ready
 from rollcage.mcp.tools import by_name
 from rollcage.model.session import ModelSession
@@ -26,28 +32,45 @@ from rollcage.specs.harness import Harness
 from rollcage.specs.mcp_server import McpServer
 
 if TYPE_CHECKING:
-    from rollcage.engine.agent import Agent
     from rollcage.mcp.session import Session
 
 T = TypeVar("T")
 
 
+@dataclass(slots=True)
+class Assignment:
+    """One rollout to be."""
+
+    task: Task
+    behaviour: Behaviour
+    index: int
+    traces: list[Trace]
+    """Its episode's, which its own joins, as do those of its judge."""
+    box: Box | None = None
+    """One that is borrowed, and so is neither opened nor closed."""
+    turns: Turns | None = None
+
+
 class Lifecycle:
-    def __init__(self, agent: "Agent", task: Task, index: int) -> None:
-        self._agent, self._task, self._index = agent, _own_copy(task), index
-        self._limits = agent.limits.for_task(task)
-        self._trace = trace = Trace()
+    def __init__(self, rig: Rig, assignment: Assignment) -> None:
+        self._rig, self._stage, self._behaviour = rig, rig.stage, assignment.behaviour
+        self._task, self._index, self._turns = _own_copy(assignment.task), assignment.index, assignment.turns
+        self._limits = rig.limits.for_task(self._task)
+        self._place = len(assignment.traces)
+        self.trace = trace = Trace(role=rig.part.role, trainable=rig.part.settings.trainable)
+        assignment.traces.append(trace)
+        self._box = assignment.box
+        self._sessions: list[Session] = []
         self._offered: dict[str, Any] = {"task": self._task, "trace": trace, "state": trace.state}
-        self._offered |= {"box": None, "boxes": agent.boxes, "artifacts": None}
-        self._box: Box | None = None
+        self._offered |= {"box": self._box, "boxes": rig.boxes, "artifacts": None}
+        self._offered |= {"judge": rig.stage.scorer.judge(assignment.traces), "mcp": Access(self._sessions)}
         self._spec: BoxSpec | None = None
         self._opening: asyncio.Task[Box] | None = None
         self._end_turn: Callable[[], None] | None = None
-        self._sessions: list[Session] = []
         self._phase, self._since = "", 0.0
 
     async def run(self) -> Trace:
-        trace = self._trace
+        trace = self.trace
         try:
             await self._live()
         except RolloutError as error:
@@ -69,85 +92,97 @@ class Lifecycle:
         return trace
 
     async def _live(self) -> None:
-        agent, trace = self._agent, self._trace
-        servers = agent.behaviour.servers.of(self._task)
-        if agent.boxes:
-            await self._open_box(bool(servers) and any(server.where == "box" for server in servers.values()))
+        behaviour, trace = self._behaviour, self.trace
+        servers = behaviour.servers.of(self._task)
+        await self._get_box(bool(servers) and any(server.where == "box" for server in servers.values()))
         self._enter("setup")
         rollout = self._rollout()
         try:
             await self._set_up(rollout, servers)
-            if not (agent.behaviour.next_step and await self._take_steps(rollout)):
+            if not (behaviour.next_step and await self._take_steps(rollout)):
                 trace.stop = await self._act(rollout, self._spec)
         finally:
-            agent.connections.revoke(rollout)
-        await agent.scorer.score(trace, self._offered, self._limits.scoring_seconds)
+            self._stage.connections.revoke(rollout)
+        if behaviour.rewards or behaviour.metrics:
+            await self._stage.scorer.score(trace, self._offered, self._limits.scoring_seconds)
         if self._box and self._box.failure:
             raise self._box.failure
 
-    async def _open_box(self, for_a_server: bool) -> None:
-        agent = self._agent
-        assert agent.boxes
-        specs = agent.behaviour.box_specs(self._task)
-        if specs or agent.always_boxed or for_a_server:
-            spec = self._spec = agent.boxes.adapt(specs[0] if specs else BoxSpec())
-            if turn := agent.boxes.admit(spec):
+    async def _get_box(self, for_a_server: bool) -> None:
+        boxes, specs = self._rig.boxes, self._behaviour.box_specs(self._task)
+        if self._box:
+            self._spec = (boxes.adapt(specs[0]) if boxes else specs[0]) if specs else None
+        elif not boxes:
+            if specs or for_a_server or self._behaviour.box_user:
+                raise TaskError(
+                    "the task needs a box, and its role has no runtime", retryable=False, fatal=True
+                )
+        elif specs or for_a_server or self._rig.wants_box(self._behaviour):
+            spec = self._spec = boxes.adapt(specs[0] if specs else BoxSpec())
+            # An episode's later boxes do not wait for room, which its first one could be holding.
+            if not self._place and (turn := boxes.admit(spec)):
                 self._enter("build")
                 self._end_turn = await turn
-            if build := agent.boxes.build(spec):
+            if build := boxes.build(spec):
                 self._enter("build")
                 await build
             self._enter("box")
-            self._opening = agent.boxes.start_opening(spec, self._limits.setup_seconds)
+            self._opening = boxes.start_opening(spec, self._limits.setup_seconds)
             self._box = self._offered["box"] = await asyncio.shield(self._opening)
 
     def _rollout(self) -> Rollout:
-        agent, trace, limits = self._agent, self._trace, self._limits
-        if agent.behaviour.wants_artifacts:
+        rig, code, trace, limits = self._rig, self._stage.code, self.trace, self._limits
+        if "artifacts" in self._behaviour.wants:
             self._offered["artifacts"] = self._artifacts_folder()
+        model = ModelSession(rig.model, trace, self._index + self._place * MAX_ROLLOUTS)
+        if self._behaviour.has_hooks:
+            model.hooks = RolloutHooks(self._behaviour, code, self._offered, limits.scoring_seconds)
+        tools = rig.tools(self._behaviour, has_box=self._box is not None)
         rollout = self._offered["rollout"] = Rollout(
             task=self._task,
             index=self._index,
-            model=ModelSession(agent.model, trace, self._index),
-            tools=Toolbox(agent.tools, agent.code, self._offered, limits.tool_seconds, limits.tool_output),
+            model=model,
+            tools=Toolbox(tools, code, self._offered, limits.tool_seconds, limits.tool_output),
             box=self._box,
             limits=limits,
             state=trace.state,
             trace=trace,
-            _connections=agent.connections,
+            _connections=self._stage.connections,
+            _turns=self._turns,
         )
         return rollout
 
     async def _set_up(self, rollout: Rollout, servers: Mapping[str, McpServer]) -> None:
-        agent = self._agent
-        if setup := agent.behaviour.setup:
-            call = agent.code.call(setup, self._offered, self._limits.setup_seconds)
+        behaviour, harness = self._behaviour, self._rig.harness
+        if setup := behaviour.setup:
+            call = self._stage.code.call(setup, self._offered, self._limits.setup_seconds)
             await self._bounded(TaskError, "setup()", call)
-        if type(agent.harness).setup is not Harness.setup:
-            await self._bounded(HarnessError, "the harness's setup", agent.harness.setup(rollout))
+        if type(harness).setup is not Harness.setup:
+            await self._bounded(HarnessError, "the harness's setup", harness.setup(rollout))
         if servers:
             for name, server in servers.items():
-                self._sessions.append(agent.behaviour.servers.open(name, server, self._box))
+                self._sessions.append(behaviour.servers.open(name, server, self._box))
             await self._bounded(TaskError, "starting the MCP servers", all_ready(self._sessions))
-            rollout.tools.add(by_name(self._sessions, agent.tool_owners))
+            owners = behaviour.tool_owners(harness, has_box=self._box is not None)
+            rollout.tools.add(by_name(self._sessions, owners))
 
     async def _take_steps(self, whole: Rollout) -> bool:
         """Give the agent each step that the taskset names. Return whether there was any."""
-        agent, function, stops = self._agent, self._agent.behaviour.next_step, []
+        rig, function, stops = self._rig, self._behaviour.next_step, []
         assert function
         seconds = self._limits.setup_seconds + self._limits.scoring_seconds
         while step := await self._bounded(
-            TaskError, "next_step()", agent.code.call(function, self._offered, seconds), seconds
+            TaskError, "next_step()", self._stage.code.call(function, self._offered, seconds), seconds
         ):
             if not isinstance(step, Task):
                 raise TaskError(f"next_step() returned {type(step).__name__}, not a Task", retryable=False)
-            spec = agent.boxes.adapt(step.box) if agent.boxes and step.box else self._spec
+            spec = rig.boxes.adapt(step.box) if rig.boxes and step.box else self._spec
             box = self._box.as_user(spec.user) if self._box and spec else None
-            rollout = replace(whole, task=step, box=box, limits=agent.limits.for_task(step))
+            rollout = replace(whole, task=step, box=box, limits=rig.limits.for_task(step))
             self._offered |= {"rollout": rollout, "box": box}
             stops.append(await self._act(rollout, spec))
             self._offered["box"] = self._box
-            self._trace.stop = next((stop for stop in stops if stop != "done"), "done")
+            self.trace.stop = next((stop for stop in stops if stop != "done"), "done")
         return bool(stops)
 
     async def _act(self, rollout: Rollout, spec: BoxSpec | None) -> Stop:
@@ -155,9 +190,13 @@ class Lifecycle:
             await self._apply(spec.network)
             rollout.box.network = spec.network or spec.setup_network or Network()
         self._enter("agent")
+        if self._turns:
+            rollout = self._offered["rollout"] = replace(
+                rollout, task=await self._turns.opening(rollout.task)
+            )
         clock = Deadline(rollout.limits.seconds)
         rollout.model.begin(clock)
-        stop = await self._agent.work(rollout, clock)
+        stop = await self._rig.work(rollout, clock)
         for session in self._sessions:
             await session.check()
         self._enter("scoring")
@@ -185,26 +224,26 @@ class Lifecycle:
 
     def _artifacts_folder(self) -> Path:
         try:
-            if not self._agent.folder:
+            if not self._stage.folder:
                 return Path(tempfile.mkdtemp(prefix="rollcage-artifacts-"))
-            (folder := self._agent.folder.absolute() / "artifacts" / self._trace.id).mkdir(parents=True)
+            (folder := self._stage.folder.absolute() / "artifacts" / self.trace.id).mkdir(parents=True)
         except OSError as error:
             raise TaskError(f"cannot create a folder for artifacts: {error.strerror}", fatal=True) from None
         return folder
 
     def _release(self) -> list[Awaitable[object]]:
         """Start closing all that the rollout holds. No cancellation stops that."""
-        if (artifacts := self._offered["artifacts"]) and not self._agent.folder:
+        if (artifacts := self._offered["artifacts"]) and not self._stage.folder:
             shutil.rmtree(artifacts, ignore_errors=True)
         elif artifacts:
             try:
                 artifacts.rmdir()
             except OSError:
-                self._trace.artifacts = f"artifacts/{self._trace.id}"
+                self.trace.artifacts = f"artifacts/{self.trace.id}"
         self._offered.clear()  # It is part of a cycle, which would keep the trace until a full collection.
         closing: list[Awaitable[object]] = []
-        if self._opening and self._agent.boxes:
-            closing.append(closed := self._agent.boxes.close(self._opening))
+        if self._opening and self._rig.boxes:
+            closing.append(closed := self._rig.boxes.close(self._opening))
             if end_turn := self._end_turn:
                 closed.add_done_callback(lambda _: end_turn())
         elif self._end_turn:
@@ -217,7 +256,7 @@ class Lifecycle:
 
     def _enter(self, phase: str) -> None:
         """Time the phase that ends, and keep the counts that the display shows."""
-        now, timings, counts = monotonic(), self._trace.timings, self._agent.phases
+        now, timings, counts = monotonic(), self.trace.timings, self._stage.phases
         if self._phase:
             timings[self._phase] = round(timings.get(self._phase, 0) + now - self._since, 4)
             counts[self._phase] -= 1

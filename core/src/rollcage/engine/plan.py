@@ -4,15 +4,19 @@ import resource
 import sys
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rollcage.config.resolve import RunConfig
-from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.behaviour import Behaviour, NoTasks
+from rollcage.engine.cast import NO_JUDGE, Part, cast
 from rollcage.engine.selection import select
 from rollcage.engine.spool import Spool
 from rollcage.errors import RollcageError, TaskError, UsageError, describe
 from rollcage.plugins import KINDS, Registry, blame, split_file_id
 from rollcage.records.task import BoxSpec, Task
+from rollcage.records.trace import JUDGE, LEAD
 from rollcage.specs.harness import Harness
 from rollcage.specs.plugin import Plugin, RunContext
 from rollcage.specs.runtime import Runtime
@@ -35,10 +39,12 @@ class Plan:
     ) -> None:
         """With `endless`, a taskset that never ends needs no count, and `iterate` loads it as it goes."""
         self.config, self.registry, self.notice = config, registry, notice
-        self.plugins = {kind: choice.build() for kind, choice in config.plugins.items()}
+        self.parts = cast(config)
+        self.plugins = self.parts[LEAD].plugins
         self.taskset: Taskset = self.plugins["taskset"]
         self.runtime: Runtime | None = self.plugins.get("runtime")
-        self.behaviour = Behaviour(self.taskset, config.settings.mcp)
+        self.runtimes: list[Runtime] = [plugin for _, kind, plugin in self._distinct() if kind == "runtime"]
+        self.behaviour = Behaviour(self.taskset, config, self.plugins.get("env"))
         self._check_plugins(self.plugins.get("harness"))
         self.tasks = Spool()
         count = config.settings.num_tasks
@@ -69,7 +75,7 @@ class Plan:
 
     @property
     def secrets(self) -> set[str]:
-        held = {secret for plugin in self.plugins.values() for secret in plugin.secrets}
+        held = {secret for *_, plugin in self._distinct() for secret in plugin.secrets}
         return held | self.behaviour.servers.secrets
 
     @asynccontextmanager
@@ -85,16 +91,16 @@ class Plan:
             private=self._private(folder),
         )
         async with AsyncExitStack() as stack:
-            for kind, plugin in self.plugins.items():
+            for part, kind, plugin in self._distinct():
                 if kind not in kinds:
                     continue
-                stack.push_async_callback(self._close, kind, plugin)
+                stack.push_async_callback(self._close, part.label(kind), plugin)
                 try:
-                    await plugin.start(context)
+                    await plugin.start(replace(context, model=part.settings.model or model))
                 except RollcageError:
                     raise
                 except Exception as error:
-                    raise UsageError(f"The {self._name(kind)} did not start: {blame(error)}") from error
+                    raise UsageError(f"The {part.label(kind)} did not start: {blame(error)}") from error
             servers, harness = self.behaviour.servers, self.plugins.get("harness")
             stack.push_async_callback(servers.close)
             if servers.most and "harness" in kinds:
@@ -113,25 +119,37 @@ class Plan:
         given = [value for _, value in taskset.config if isinstance(value, Path)]
         return (*(file.parent for file in files if file), *given, *([folder] if folder else []))
 
-    async def _close(self, kind: str, plugin: Plugin) -> None:
+    async def _close(self, label: str, plugin: Plugin) -> None:
         try:
             await plugin.close()
         except Exception as error:
-            self.notice(f"The {self._name(kind)} did not close cleanly: {describe(error)}")
+            self.notice(f"The {label} did not close cleanly: {describe(error)}")
 
     def _name(self, kind: str) -> str:
-        return f"{kind} '{self.config.plugins[kind].id}'"
+        return self.parts[LEAD].label(kind)
+
+    def _distinct(self) -> list[tuple[Part, str, Any]]:
+        """Each plugin once, with its kind and the first part that has it."""
+        found: dict[int, tuple[Part, str, Any]] = {}
+        for part in self.parts.values():
+            for kind, plugin in part.plugins.items():
+                found.setdefault(id(plugin), (part, kind, plugin))
+        return list(found.values())
 
     def _check_plugins(self, harness: Harness | None) -> None:
         if harness and self.behaviour.tools and not harness.supports_tools:
             raise UsageError(f"The taskset has tools, and the {self._name('harness')} cannot offer them.")
-        if not self.runtime and harness and harness.box == "required":
-            raise self.no_runtime(f"The {self._name('harness')}")
+        for part in self.parts.values():
+            runtime = part.plugins.get("runtime")
+            if not runtime and "harness" in part.plugins and part.plugins["harness"].box == "required":
+                raise self.no_runtime(f"The {part.label('harness')}")
+            if runtime and "executor" in self.plugins and not runtime.allows_workers:
+                raise UsageError(f"The {part.label('runtime')} cannot be used by several workers.")
+        if (user := self.behaviour.judge_user) and JUDGE not in self.parts:
+            raise UsageError(f"The {user.label} {NO_JUDGE}")
         if not self.runtime and self.behaviour.box_user:
             raise self.no_runtime(f"The taskset's {self.behaviour.box_user.label}")
-        if self.runtime and "executor" in self.plugins and not self.runtime.allows_workers:
-            raise UsageError(f"The {self._name('runtime')} cannot be used by several workers.")
-        if not (self.behaviour.rewards or self.behaviour.group_rewards):
+        if not (self.behaviour.is_scored or isinstance(self.taskset, NoTasks)):
             self.notice("The taskset has no reward, so its episodes will not be scored.")
 
     def _check_task(self, task: Task) -> None:
@@ -166,7 +184,7 @@ class Plan:
     def _fit_descriptors(self) -> int:
         """Raise the limit on open files as far as the run needs, or lower the concurrency to fit it."""
         wanted = self.config.settings.concurrency
-        each = (8 if self.runtime else 1) + 6 * self.behaviour.servers.most
+        each = ((8 if self.runtimes else 1) + 6 * self.behaviour.servers.most) * len(self.parts)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Twice the need leaves room for the taskset's own files and connections.
         for limit in (4 * _SPARE_DESCRIPTORS + 2 * each * wanted, hard, 10_240):

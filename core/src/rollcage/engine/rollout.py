@@ -5,6 +5,7 @@ from typing import Any
 from rollcage.config.settings import Limits
 from rollcage.engine.connections import Connection, Connections, IsSide
 from rollcage.engine.tools import Toolbox
+from rollcage.engine.turns import Turns, joined
 from rollcage.errors import HarnessError
 from rollcage.model.session import ModelSession
 from rollcage.records.messages import Message
@@ -31,6 +32,7 @@ class Rollout:
     scratch: dict[str, Any] = field(default_factory=dict)
     """For what the harness's `setup` hands to its `run`. It is not stored."""
     _connections: Connections
+    _turns: Turns | None = None
 
     async def connect(self, *, is_side: IsSide | None = None, mends_calls: bool = False) -> Connection:
         """The way to the model and the tools for a program in the box. It closes when the harness ends.
@@ -60,17 +62,20 @@ class Rollout:
                 if not said or message.role == "tool" or message.tool_calls:
                     raise _cannot("tool calls, or a reply to nothing")
                 self.model.given = message
-                yield _joined(said)
+                yield joined(said)
                 said, self.model.given = [], None
         if not said:
             raise _cannot("no user message at its end")
-        yield _joined(said)
+        yield joined(said)
+        while prompt := await self.next_prompt():
+            yield prompt
 
-
-def _joined(messages: list[Message]) -> Message:
-    if len(messages) == 1:
-        return messages[0]
-    return Message(role="user", content=tuple(part for message in messages for part in message.parts))
+    async def next_prompt(self) -> Message | None:
+        """Once the agent has answered: the user's next turn, or None if there is none. The wait is free."""
+        if not self._turns or self.model.is_over:
+            return None
+        with self.model.off_the_clock():
+            return await self._turns.next()
 
 
 def _cannot(what: str) -> HarnessError:

@@ -7,24 +7,24 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from rollcage.engine.agent import Status
 from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.director import Status
 from rollcage.engine.scoring import Scorer
 from rollcage.records.episode import Episode
 from rollcage.records.task import Task
-from rollcage.records.trace import Error, Trace
+from rollcage.records.trace import Error
 
 FATAL_STREAK = 3
 LOST_BOX_RETRIES = 3
 
 
 class Runner(Protocol):
-    """An agent in this process, or a pool of workers."""
+    """A director in this process, or a pool of workers."""
 
     behaviour: Behaviour
     scorer: Scorer
 
-    async def run(self, task: Task, index: int = 0) -> Trace: ...
+    async def run(self, task: Task, index: int = 0) -> Episode: ...
 
     async def switch(self, **changes: Any) -> None: ...
 
@@ -146,29 +146,16 @@ class Scheduler:
         return True
 
     async def _episode(self, task: Task, index: int) -> Episode:
-        behaviour, retries, losses = self.agent.behaviour, self.retries, 0
+        retries, losses = self.retries, 0
         while True:
             self._running += 1
             try:
-                trace = await self.agent.run(task, index)
+                episode = await self.agent.run(task, index)
             finally:
                 self._running -= 1
                 self._one_ended.set()
-            error = trace.error
-            episode = Episode(
-                run=self.run_id,
-                task=task,
-                index=index,
-                ok=error is None,
-                reward=trace.reward,
-                rewards=trace.rewards,
-                weights=behaviour.weights,
-                metrics=trace.metrics,
-                pending=error is None and bool(behaviour.group_rewards),
-                errors=[error] if error else [],
-                finished=round(time.time(), 3),
-                traces=[trace],
-            )
+            episode.run, episode.finished = self.run_id, round(time.time(), 3)
+            error = episode.errors[0] if episode.errors else None
             self.on_episode(episode)
             if (worker := asyncio.current_task()) and worker.cancelling():
                 raise asyncio.CancelledError

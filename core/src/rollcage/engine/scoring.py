@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rollcage.engine.behaviour import Behaviour
+from rollcage.engine.judge import Judge
 from rollcage.engine.usercode import UserCode, UserFunction
 from rollcage.errors import GraderError, RolloutError, describe
+from rollcage.model.session import Model
 from rollcage.records.episode import Episode, weighted_sum
 from rollcage.records.trace import Trace
 from rollcage.specs.deadline import Expired
@@ -18,39 +20,66 @@ MAX_SCORE = 1e100
 
 
 class Scorer:
-    def __init__(self, behaviour: Behaviour, code: UserCode, seconds: float) -> None:
-        self._behaviour, self._code, self._seconds = behaviour, code, seconds
+    def __init__(self, behaviour: Behaviour, code: UserCode, seconds: float, judge: Model | None) -> None:
+        self._behaviour, self._code, self._seconds, self._judge = behaviour, code, seconds, judge
+
+    def judge(self, traces: list[Trace]) -> Judge | None:
+        """One whose calls are added to `traces`."""
+        return Judge(self._judge, traces) if self._judge else None
 
     async def score(self, trace: Trace, offered: Mapping[str, Any], seconds: float) -> None:
+        behaviour = self._behaviour
+        await self._score(trace, behaviour.rewards, behaviour.metrics, offered, seconds)
+
+    async def score_episode(self, episode: Episode) -> None:
+        behaviour, traces = self._behaviour, episode.traces
+        offered = {"task": episode.task, "trace": traces[0], "traces": [*traces], "judge": self.judge(traces)}
+        await self._score(
+            episode, behaviour.episode_rewards, behaviour.episode_metrics, offered, self._seconds
+        )
+
+    async def _score(
+        self,
+        scored: Trace | Episode,
+        rewards: list[UserFunction],
+        metrics: list[UserFunction],
+        offered: Mapping[str, Any],
+        seconds: float,
+    ) -> None:
         """One function at a time, in order of definition, so that one can leave `state` for the next."""
-        for reward in self._behaviour.rewards:
-            trace.rewards[reward.name] = _number(await self._call(reward, offered, seconds), reward)
-        for metric in self._behaviour.metrics:
+        for reward in rewards:
+            scored.rewards[reward.name] = _number(await self._call(reward, offered, seconds), reward)
+        for metric in metrics:
             try:
                 result = await self._call(metric, offered, seconds)
                 values = result if isinstance(result, Mapping) else {metric.name: result}
-                trace.metrics |= {str(k): _number(v, metric) for k, v in values.items() if v is not None}
+                scored.metrics |= {str(k): _number(v, metric) for k, v in values.items() if v is not None}
             except GraderError as error:
-                trace.warnings.append(str(error))
-        trace.reward = weighted_sum(trace.rewards, self._behaviour.weights)
+                offered["trace"].warnings.append(str(error))
+        scored.reward = weighted_sum(scored.rewards, self._behaviour.weights)
 
     async def score_group(self, episodes: list[Episode]) -> list[Episode]:
         """Apply the group rewards to the episodes that have no error of their own, and return those."""
         members = [e for e in episodes if all(error.phase == GROUP_PHASE for error in e.errors)]
         if not members:
             return []
-        weights = self._behaviour.weights
+        weights, functions = self._behaviour.weights, self._behaviour.group_rewards
         for episode in members:
-            trace = episode.traces[0]
-            episode.rewards, episode.reward = dict(trace.rewards), trace.reward
-            episode.ok, episode.errors = True, []
-        offered = {"task": members[0].task, "traces": [e.traces[0] for e in members], "episodes": members}
+            for function in functions:
+                episode.rewards.pop(function.name, None)
+            episode.ok, episode.errors, episode.reward = True, [], weighted_sum(episode.rewards, weights)
+        offered: dict[str, Any] = {
+            "task": members[0].task,
+            "traces": [e.traces[0] for e in members],
+            "episodes": members,
+        }
+        offered["judge"] = self.judge(members[0].traces)
         try:
             scores = {
                 function.name: _numbers(
                     await self._call(function, offered, self._seconds), function, len(members)
                 )
-                for function in self._behaviour.group_rewards
+                for function in functions
             }
         except RolloutError as error:
             for episode in members:

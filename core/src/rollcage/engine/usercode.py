@@ -21,7 +21,7 @@ _CANCEL_GRACE = 2.0
 
 
 class UserFunction:
-    """A tool, score, `setup` or `solve`, with what it asks for by name."""
+    """A tool, score, hook, `setup` or `solve`, with what it asks for by name."""
 
     def __init__(self, name: str, mark: Mark, function: Callable[..., Any], offered: Collection[str]) -> None:
         self.name, self.mark, self.function = name, mark, function
@@ -31,9 +31,8 @@ class UserFunction:
         takes_all = mark.role != "tool" and any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.wants = list(offered) if takes_all else [p.name for p in named if p.name in offered]
         self.others = [p for p in named if p.name not in offered]
-        self.needs_box = any(
-            p.name in ("box", "boxes") and p.name in offered and p.default is p.empty for p in named
-        )
+        self.needs = {p.name for p in named if p.name in offered and p.default is p.empty}
+        self.needs_box = bool(self.needs & {"box", "boxes"})
         self.is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
         self.needs_loop = self.is_async and _may_await(function)
 
@@ -49,6 +48,8 @@ class UserFunction:
                     f"The {self.label} asks for '{parameter.name}'.{suggest(parameter.name, offered)} "
                     f"It can ask for: {', '.join(offered)}."
                 )
+        for name in () if self.is_async else self.needs & {"judge", "mcp"}:
+            raise UsageError(f"The {self.label} asks for '{name}', so it must be an `async def`.")
         if mark.isolated and (self.is_async or self.needs_box):
             raise UsageError(f"The {self.label} is isolated, so it cannot be async or ask for 'box'.")
 

@@ -37,6 +37,7 @@ class Session:
         self.name, self._box = name, box
         self.variables = Variables(name, server)
         self.server = _filled(server, self.variables, port)
+        self.listed: dict[str, types.Tool] = {}
         self.tools: list[McpTool] = []
         self._client: Client | None = None
         self._process: ServerProcess | None = None
@@ -172,7 +173,8 @@ class Session:
         else:
             transport = http.streams(self.server, self._bridge.socket if self._bridge else None, self._lose)
         async with Client(transport, mode=mode, cache=None, validate_tool_results=False) as client:
-            self.tools = [McpTool(self, tool) for tool in self._allowed(await _list_tools(client))]
+            self.listed = await _list_tools(client)
+            self.tools = [McpTool(self, tool) for tool in self._allowed(self.listed)]
             self._client = client
             self._ready.set()
             await asyncio.Future()

@@ -1,16 +1,17 @@
 """One rollout's way to its model: the one place that applies limits and sampling, and records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from rollcage.errors import ContextOverflow, LimitReached, ProviderError
+from rollcage.errors import ContextOverflow, LimitReached, ProviderError, RolloutError
 from rollcage.model.endpoint import Endpoint
 from rollcage.model.token_history import TokenHistory, checked
 from rollcage.model.tree import Tree
 from rollcage.records.codec import new_id
 from rollcage.records.messages import Message, ToolSpec
-from rollcage.records.trace import Call, Stop, Trace
+from rollcage.records.trace import Call, Intervention, Stop, Trace
 from rollcage.specs.client import Completion, Request
 from rollcage.specs.deadline import Deadline
 
@@ -32,9 +33,22 @@ class Model:
     tokens_used: int = 0
 
 
+class Hooks(Protocol):
+    """Each of these raises `LimitReached` to end the agent's work."""
+
+    failure: RolloutError | None
+
+    async def filter_results(self, request: Request) -> None: ...
+
+    async def check_stops(self, prompt: int, *, is_due: bool) -> None: ...
+
+    async def filter_reply(self, reply: Message) -> tuple[Message, list[Intervention]]: ...
+
+
 class ModelSession:
     first_call = 0
     """Where the current conversation starts among the trace's calls."""
+    hooks: Hooks | None = None
 
     def __init__(self, model: Model, trace: Trace, index: int = 0) -> None:
         self._model = model
@@ -75,6 +89,9 @@ class ModelSession:
         trace, model = self._trace, self._model
         if self.is_over:  # A harness may rewrite its history and try again, which no model will see.
             self._check_limits()
+        if self.hooks:
+            with self._hooking():
+                await self.hooks.filter_results(request)
         prompt = self._tree.place(request.messages, echoed=request.native)
         if request.native:
             # The model gets back its own words and reasoning, whatever the harness made of them.
@@ -88,6 +105,9 @@ class ModelSession:
         if self.given and not side:
             given, self.given = self.given, None
             return Completion(message=given)
+        if self.hooks:
+            with self._hooking():
+                await self.hooks.check_stops(prompt, is_due=bool(self._turns))
         self._check_limits()
         request.sampling = {**request.sampling, **self._sampling}
         tools = self._tree.toolset(request.tools)
@@ -109,14 +129,22 @@ class ModelSession:
                 trace.warn(f"the trace is kept out of training: {completion.tokens.inexact}")
         self._record(request, call, completion)
         self._token_history.add(number - 1)
+        reply = await self._filter(self.hooks, call, completion) if self.hooks else call.reply
         # A slow call that the harness gave up on must not take the main branch from a later one.
         if not side and number > self._leading_call:
-            trace.leaf, self._leading_call = call.reply, number
+            trace.leaf, self._leading_call = reply, number
+        if self.stop == "blocked":
+            raise LimitReached(self.stop)
         return completion
 
     async def count_tokens(self, request: Request) -> int | None:
+        if self.hooks:
+            return None  # The provider must not get what a hook would have withheld.
         request.model = self.name
         return await self._model.endpoint.client.count_tokens(request)
+
+    def off_the_clock(self) -> AbstractContextManager[None]:
+        return self._clock.paused()
 
     def wind_up(self) -> None:
         """Give a harness that can do no more a moment to end by itself."""
@@ -135,6 +163,34 @@ class ModelSession:
     def is_over(self) -> bool:
         """Whether every further call will be refused."""
         return bool(self.stop or (self.failure and not self._setbacks))
+
+    @contextmanager
+    def _hooking(self) -> Iterator[None]:
+        try:
+            with self._clock.paused():
+                yield
+        except LimitReached as limit:
+            self.stop = self.stop or limit.stop
+            raise
+
+    async def _filter(self, hooks: Hooks, call: Call, completion: Completion) -> int | None:
+        """Return the node of the reply that the harness gets. The sampled one stays beside it."""
+        with self._hooking():
+            completion.message, interventions = await hooks.filter_reply(completion.message)
+        if not interventions:
+            return call.reply
+        completion.native = None
+        if completion.message.tool_calls:
+            self._give_call_ids(completion, across_turns=False)
+            completion.finish = "tool_calls"
+        elif completion.finish == "tool_calls":
+            completion.finish = "stop"
+        node = self._tree.add(call.prompt, completion.message, sampled=True)
+        for intervention in interventions:
+            intervention.node = node
+        if interventions[-1].action == "block":
+            self.stop = "blocked"
+        return node
 
     def _is_aside(self, request: Request) -> bool:
         """An agent that has tools makes calls without them, from another start, for titles and the like."""

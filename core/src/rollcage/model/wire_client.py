@@ -107,7 +107,11 @@ class WireClient(Client):
     async def complete(self, request: Request) -> Completion:
         known = set(self._quirks.found)
         native = request.native if request.native and request.native.dialect == self.passes_through else None
-        if native and "late system" in known and not native.essential:
+        if native and native.is_altered and native.essential:
+            raise ProviderError(
+                f"a hook cannot change a request with {min(native.essential)}", retryable=False
+            )
+        if native and (native.is_altered or "late system" in known) and not native.essential:
             native = None
         body = self._body(request, passed_through=native is not None)
         headers = {"x-session-id": request.session_id, **(native.headers if native else {})}

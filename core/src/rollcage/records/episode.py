@@ -34,6 +34,7 @@ class Episode(Record):
     task: SerializeAsAny[Task]
     info: dict[str, Any] = Field(default_factory=dict)
     traces: list[Trace] = Field(default_factory=list)
+    """The main one first, and then the others in the order in which they began."""
 
     @field_validator("task", mode="before")
     @classmethod

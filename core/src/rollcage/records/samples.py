@@ -1,14 +1,14 @@
 """From traces to what a trainer takes: exact tokens with a mask, and advantages within a group."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic import Field, SerializeAsAny, field_validator
 
 from rollcage.records.codec import Maybe, Record
 from rollcage.records.episode import Episode
 from rollcage.records.task import StoredTask, Task
-from rollcage.records.trace import Call, Trace
+from rollcage.records.trace import LEAD, Call, Trace
 
 
 class Sample(Record):
@@ -17,6 +17,7 @@ class Sample(Record):
     episode: str
     trace: str
     task: str
+    role: str = LEAD
     token_ids: list[int] = Field(default_factory=list)
     loss_mask: list[int] = Field(default_factory=list)
     """1 for a token that the model sampled, in the one sample that trains on it."""
@@ -56,33 +57,54 @@ class Group(Record):
     @property
     def zero_variance(self) -> bool:
         """Whether its rewards are all alike, so that it teaches nothing."""
-        scores = [reward for reward in self.rewards if reward is not None]
-        return not scores or math.isclose(min(scores), max(scores), rel_tol=1e-12, abs_tol=1e-12)
+        return _are_alike(self.rewards)
 
     def advantages(self, *, normalize: bool = False) -> list[float | None]:
         """Each reward less the mean of the scored ones; with `normalize`, over their standard deviation."""
-        rewards = self.rewards
-        if self.zero_variance:
-            return [None if reward is None else 0.0 for reward in rewards]
-        scores = [reward for reward in rewards if reward is not None]
-        mean = math.fsum(scores) / len(scores)
-        scale = (
-            math.sqrt(math.fsum((score - mean) ** 2 for score in scores) / len(scores)) if normalize else 1
-        )
-        return [None if reward is None else (reward - mean) / scale for reward in rewards]
+        return _advantages(self.rewards, normalize)
 
     def samples(self, *, normalize: bool = False) -> list[Sample]:
-        """Those of the scored episodes' exact traces."""
-        found, flat = [], self.zero_variance
-        for episode, advantage in zip(self.episodes, self.advantages(normalize=normalize), strict=True):
-            if advantage is None or episode.reward is None:
-                continue
-            for trace in episode.traces:
-                ids = {"episode": episode.id, "trace": trace.id, "task": self.task.key}
-                for branch in _branches(trace) if trace.is_exact else ():
-                    sample = Sample(**ids, reward=episode.reward, advantage=advantage, zero_variance=flat)  # type: ignore[arg-type]
-                    found.append(_filled(sample, branch))
+        """Those of the scored episodes' exact, trainable traces. A trace is compared with those of its role.
+
+        It has the episode's reward, unless it has one of its own and is one of several trainable traces.
+        """
+        by_role: dict[str, list[tuple[Episode, Trace, float]]] = {}
+        for episode, reward in zip(self.episodes, self.rewards, strict=True):
+            traces = [trace for trace in episode.traces if trace.trainable]
+            for trace in traces if reward is not None else ():
+                own = reward if len(traces) == 1 or trace.reward is None else trace.reward
+                by_role.setdefault(trace.role, []).append((episode, trace, own or 0.0))
+        found = []
+        for role, members in by_role.items():
+            rewards = [reward for *_, reward in members]
+            for (episode, trace, reward), advantage in zip(
+                members, _advantages(rewards, normalize), strict=True
+            ):
+                blank = Sample(
+                    episode=episode.id,
+                    trace=trace.id,
+                    task=self.task.key,
+                    role=role,
+                    reward=reward,
+                    advantage=advantage or 0.0,
+                    zero_variance=_are_alike(rewards),
+                )
+                found += [_filled(blank.model_copy(deep=True), b) for b in _branches(trace) if trace.is_exact]
         return found
+
+
+def _are_alike(rewards: Sequence[float | None]) -> bool:
+    scores = [reward for reward in rewards if reward is not None]
+    return not scores or math.isclose(min(scores), max(scores), rel_tol=1e-12, abs_tol=1e-12)
+
+
+def _advantages(rewards: Sequence[float | None], normalize: bool) -> list[float | None]:
+    if _are_alike(rewards):
+        return [None if reward is None else 0.0 for reward in rewards]
+    scores = [reward for reward in rewards if reward is not None]
+    mean = math.fsum(scores) / len(scores)
+    scale = math.sqrt(math.fsum((score - mean) ** 2 for score in scores) / len(scores)) if normalize else 1
+    return [None if reward is None else (reward - mean) / scale for reward in rewards]
 
 
 def _branches(trace: Trace) -> Iterator[list[tuple[Call, bool]]]:

@@ -54,6 +54,10 @@ class BoxSpec(Value):
     """A compose file, layered over a service `main` that the other fields describe."""
     compose_env: Sparse[dict[str, str]] = Field(default_factory=dict)
     """The variables that the compose file can name."""
+    packages: Sparse[tuple[str, ...]] = ()
+    """For pip. They are installed once for each image or machine."""
+    install: Maybe[str] = None
+    """The host's path of a shell script that runs after that, as seldom."""
     build_seconds: Maybe[PositiveFloat] = None
     os: Maybe[str] = None
     """Set it only for another system than Linux."""

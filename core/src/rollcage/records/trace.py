@@ -10,8 +10,11 @@ from rollcage.records.messages import Message, ToolSpec, Value
 Owner = Literal["provider", "sandbox", "harness", "task", "grader"]
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 Stop = Literal[
-    "done", "length", "refusal", "turn_limit", "token_limit", "timeout", "context_overflow", "crash", "error"
-]
+    "done", "length", "refusal", "turn_limit", "token_limit", "timeout", "context_overflow",
+    "stopped", "blocked", "crash", "error",
+]  # fmt: skip
+LEAD, JUDGE = "agent", "judge"
+"""The role that the top of a config describes, and the one that grades."""
 
 
 class Error(Value):
@@ -86,9 +89,20 @@ class Node(Record):
     sampled: Sparse[bool] = False
 
 
+class Intervention(Record):
+    """What a hook or a stop condition did. `node` holds the message that took the place of `original`."""
+
+    hook: str
+    action: Literal["rewrite", "block", "stop"]
+    reason: Sparse[str] = ""
+    original: Maybe[Message] = None
+    node: Maybe[int] = None
+
+
 class Trace(Record):
     id: str = Field(default_factory=new_id)
-    role: str = "agent"
+    role: str = LEAD
+    trainable: bool = Field(default=True, exclude_if=bool)
     stop: Stop = "error"
     detail: Sparse[str] = ""
     """More about the stop, such as the last output of a harness that crashed."""
@@ -101,6 +115,7 @@ class Trace(Record):
     """Whether its time ran out in one long wait for the model. It is graded, but not trained on."""
     dropped: Sparse[list[str]] = Field(default_factory=list)
     """The fields of requests that did not reach the model, since its dialect or server lacks them."""
+    interventions: Sparse[list[Intervention]] = Field(default_factory=list)
     nodes: list[Node] = Field(default_factory=list)
     leaf: int | None = None
     """The node at which the main branch ends."""
@@ -141,6 +156,20 @@ class Trace(Record):
     def last_reply(self) -> str:
         """The text of the agent's last message on the main branch; never one that the prompt gave."""
         return next((node.message.text for node in reversed(self.path(self.leaf)) if node.sampled), "")
+
+    @property
+    def transcript(self) -> str:
+        """The main branch as text, without reasoning or images."""
+        return "\n\n".join(
+            "\n".join(
+                [
+                    f"[{m.role}]",
+                    *filter(None, [m.text]),
+                    *(f"[call {c.name}] {c.arguments}" for c in m.tool_calls),
+                ]
+            )
+            for m in self.messages
+        )
 
     @property
     def turns(self) -> int:

@@ -23,6 +23,8 @@ class Native:
     essential: set[str] = field(default_factory=set)
     """The fields that rule a translation out."""
     mends_calls: bool = False
+    is_altered: bool = False
+    """Whether a hook has changed the messages, so that the body must not be sent on."""
 
 
 @dataclass(slots=True, kw_only=True)

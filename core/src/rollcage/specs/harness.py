@@ -23,6 +23,9 @@ class Harness(Plugin):
     supports_skills: bool = False
     """Whether it shows the model the skills in `task.skills_dir`. If not, such a task is refused."""
 
+    supports_turns: bool = False
+    """Whether it goes on with a user's later turns, from `rollout.prompts()` or `rollout.next_prompt()`."""
+
     async def setup(self, rollout: "Rollout") -> None:
         """Prepare the box, on the setup clock and before the task's network policy applies."""
 

@@ -13,6 +13,7 @@ import pluggy
 if TYPE_CHECKING:
     from rollcage.specs.client import Client
     from rollcage.specs.command import Command
+    from rollcage.specs.env import Env
     from rollcage.specs.executor import Executor
     from rollcage.specs.harness import Harness
     from rollcage.specs.runtime import Runtime
@@ -40,6 +41,11 @@ def rollcage_runtime() -> "type[Runtime] | None":
 @hookspec(firstresult=True)
 def rollcage_client() -> "type[Client] | None":
     """Return the Client subclass of a module in the group `rollcage.clients`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_env() -> "type[Env] | None":
+    """Return the Env subclass of a module in the group `rollcage.envs`."""
 
 
 @hookspec(firstresult=True)

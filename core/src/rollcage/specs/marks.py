@@ -1,12 +1,23 @@
-"""The decorators that make a method a tool or a score."""
+"""The decorators that make a method a tool, a score or a hook."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, cast, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
-Role = Literal["tool", "reward", "metric", "group_reward", "setup", "solve", "next_step"]
+Role = Literal[
+    "tool",
+    "reward",
+    "metric",
+    "group_reward",
+    "stop",
+    "reply_hook",
+    "result_hook",
+    "setup",
+    "solve",
+    "next_step",
+]
 
 
 @dataclass(frozen=True)
@@ -113,3 +124,29 @@ def group_reward(
     Episodes that ended in an error are not among them.
     """
     return Mark("group_reward", name, weight, timeout).apply(function)
+
+
+def stop(function: F, /) -> F:
+    """End the agent's work, which is then graded, once this returns true.
+
+    It is asked before each model call but the first.
+    """
+    return cast(F, Mark("stop").apply(function))
+
+
+def on_reply(function: F, /) -> F:
+    """Show a method each `reply` of the model, before the harness acts on it.
+
+    It returns None to keep it, text to replace its text, or a Message to replace it whole.
+    If it raises `Blocked`, the agent stops there, and is graded without that reply.
+    """
+    return cast(F, Mark("reply_hook").apply(function))
+
+
+def on_tool_result(function: F, /) -> F:
+    """Show a method each tool's `call` and `result`, before the model sees the result.
+
+    It returns None to keep it, or text or a Message to replace it.
+    If it raises `Blocked`, the model gets the reason as an error.
+    """
+    return cast(F, Mark("result_hook").apply(function))

@@ -13,7 +13,8 @@ from rollcage.specs.plugin import Plugin
 class Taskset(Plugin):
     """Yields tasks and owns their behaviour.
 
-    Mark methods with `@tool`, `@reward`, `@metric` and `@group_reward`. Three more are found by name:
+    Mark methods with `@tool`, `@reward`, `@metric`, `@group_reward`, `@stop`, `@on_reply` and
+    `@on_tool_result`. Three more are found by name:
 
     - `setup(task, box)` prepares a rollout before the agent starts.
     - `solve(task, box)` is the reference solution, which `rollcage validate` runs. A string that it
@@ -24,8 +25,9 @@ class Taskset(Plugin):
 
     All of them are sync or async, and name only the arguments that they want: `task`, `trace`, `box`,
     and `state`, a dict that lasts for one rollout. One instance serves every rollout at once.
-    All but tools and `solve` can also ask for `artifacts`, a folder on the host that is kept with the run,
-    and `boxes`, with which `async with boxes.open(spec) as other` opens another box.
+    All but tools and `solve` can also ask for `artifacts`, a folder on the host that is kept with the run.
+    If async, they can ask for `judge`, for `mcp`, which calls the rollout's MCP servers, and for `boxes`,
+    with which `async with boxes.open(spec) as other` opens another box.
     """
 
     class Config(Plugin.Config):
@@ -38,6 +40,9 @@ class Taskset(Plugin):
 
     infinite: bool = False
     """Whether `load` never ends. A run then needs `num_tasks`."""
+
+    packages: Sequence[str] = ()
+    """What pip installs for the agent's box, once for each image or machine."""
 
     @abstractmethod
     def load(self) -> Iterable[Task]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rollcage.errors import UsageError
 from rollcage.records.codec import loads
 from rollcage.records.episode import FORMAT_VERSION
+from rollcage.records.trace import JUDGE
 from rollcage.store.scratch import as_blob, scratch_database
 
 
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
     warnings: list[str]
     input_tokens: int
     output_tokens: int
+    judge_tokens: tuple[int, int]
 
     @property
     def is_finished(self) -> bool:
@@ -85,7 +87,6 @@ class Index:
 
 def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
     traces, reward = episode["traces"], episode["reward"]
-    usages = [call["usage"] for trace in traces for call in trace.get("calls", ()) if call.get("usage")]
     return Entry(
         int(episode["index"]),
         offset,
@@ -96,8 +97,13 @@ def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
         episode["rewards"],
         episode.get("metrics", {}),
         [(error["owner"], error["message"]) for error in episode["errors"]],
-        [trace["stop"] for trace in traces],
+        [trace["stop"] for trace in traces[:1]],
         [warning for trace in traces for warning in trace.get("warnings", ())],
-        sum(usage["input"] for usage in usages),
-        sum(usage["output"] for usage in usages),
+        *_tokens([trace for trace in traces if trace.get("role") != JUDGE]),
+        _tokens([trace for trace in traces if trace.get("role") == JUDGE]),
     )
+
+
+def _tokens(traces: list[dict[str, Any]]) -> tuple[int, int]:
+    usages = [call["usage"] for trace in traces for call in trace.get("calls", ()) if call.get("usage")]
+    return sum(usage["input"] for usage in usages), sum(usage["output"] for usage in usages)

@@ -18,7 +18,7 @@ def summarise(groups: Iterable[list[Entry]], pass_threshold: float) -> dict[str,
     errors, warnings = _Causes(), _Causes()
     stops: Counter[str] = Counter()
     counts = dict.fromkeys(("tasks", "episodes", "errored", "pending"), 0)
-    tokens = {"input": 0, "output": 0}
+    tokens, judge_tokens = {"input": 0, "output": 0}, {"input": 0, "output": 0}
     for group in groups:
         counts["tasks"] += 1
         scores = []
@@ -26,6 +26,8 @@ def summarise(groups: Iterable[list[Entry]], pass_threshold: float) -> dict[str,
             counts["episodes"] += 1
             tokens["input"] += entry.input_tokens
             tokens["output"] += entry.output_tokens
+            judge_tokens["input"] += entry.judge_tokens[0]
+            judge_tokens["output"] += entry.judge_tokens[1]
             for stop in entry.stops:
                 stops[stop] += 1
             for warning in entry.warnings:
@@ -55,6 +57,7 @@ def summarise(groups: Iterable[list[Entry]], pass_threshold: float) -> dict[str,
         "errors": errors.ranked(),
         "warnings": [{"message": w["message"], "count": w["count"]} for w in warnings.ranked()],
         "tokens": tokens,
+        "judge_tokens": judge_tokens,
     }
 
 

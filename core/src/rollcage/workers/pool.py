@@ -1,4 +1,4 @@
-"""An executor's workers, as one agent. Whatever dies, each episode has one result."""
+"""An executor's workers, as one runner. Whatever dies, each episode has one result."""
 
 import asyncio
 import math
@@ -14,15 +14,16 @@ from typing import Any
 
 import cloudpickle
 
-from rollcage.engine.agent import Status
 from rollcage.engine.cleaning import sweep
+from rollcage.engine.director import Status
 from rollcage.engine.plan import Plan
 from rollcage.engine.scoring import Scorer
 from rollcage.engine.usercode import UserCode
 from rollcage.errors import RollcageError, StoreError, TaskError, describe
 from rollcage.records.codec import loads
+from rollcage.records.episode import Episode
 from rollcage.records.task import Task
-from rollcage.records.trace import Trace
+from rollcage.records.trace import JUDGE, Trace
 from rollcage.specs.deadline import Deadline, Expired
 from rollcage.specs.executor import Executor, Remote, WorkerLost
 from rollcage.specs.owners import of_run
@@ -51,7 +52,8 @@ class Pool:
     def __init__(self, plan: Plan, executor: Executor, orders: Orders) -> None:
         self.behaviour = plan.behaviour
         self._code = UserCode(plan.notice)
-        self.scorer = Scorer(plan.behaviour, self._code, plan.config.settings.limits.scoring_seconds)
+        judge = plan.parts[JUDGE].model() if JUDGE in plan.parts else None
+        self.scorer = Scorer(plan.behaviour, self._code, plan.config.settings.limits.scoring_seconds, judge)
         self._executor, self._orders, self._notice = executor, orders, plan.notice
         self._seats = [_Seat() for _ in range(orders.workers)]
         self._share = -(-plan.config.settings.concurrency // orders.workers)
@@ -92,7 +94,14 @@ class Pool:
                 await _call(remote, "switch", changes)
         self._switches |= changes
 
-    async def run(self, task: Task, index: int = 0) -> Trace:
+    async def run(self, task: Task, index: int = 0) -> Episode:
+        result = await self._run(task, index)
+        if isinstance(result, bytes):
+            return Episode.model_validate({**loads(result), "task": task})
+        error = result.record("agent")
+        return Episode(task=task, index=index, ok=False, errors=[error], traces=[Trace(error=error)])
+
+    async def _run(self, task: Task, index: int) -> bytes | TaskError:
         try:
             packed = cloudpickle.dumps(task)
         except Exception as error:
@@ -127,7 +136,7 @@ class Pool:
             self._changed.clear()
             await self._changed.wait()
 
-    async def _run_on(self, seat: _Seat, task: bytes, index: int) -> Trace:
+    async def _run_on(self, seat: _Seat, task: bytes, index: int) -> bytes:
         number = next(self._numbers)
         if not (remote := seat.remote):
             raise WorkerLost("it could not be replaced")
@@ -147,7 +156,7 @@ class Pool:
         if result is None:
             raise WorkerLost("it is shutting down")
         self._keep_files(result[1])
-        return Trace.model_validate(loads(result[0]))
+        return bytes(result[0])
 
     def _keep_files(self, files: dict[str, bytes]) -> None:
         try:
@@ -230,8 +239,8 @@ async def pooled(plan: Plan, run_id: str, folder: Path | None) -> AsyncIterator[
             yield pool
         finally:
             await pool.aclose()
-            if pool.has_lost_workers and plan.runtime:
-                await _clean_up(plan, plan.runtime, run_id)
+            for runtime in plan.runtimes if pool.has_lost_workers else ():
+                await _clean_up(plan, runtime, run_id)
 
 
 async def _clean_up(plan: Plan, runtime: Runtime, run_id: str) -> None:
@@ -259,5 +268,5 @@ async def _cancel(tasks: list["asyncio.Task[None]"]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _failed(message: str) -> Trace:
-    return Trace(error=TaskError(message, retryable=False).record("agent"))
+def _failed(message: str) -> TaskError:
+    return TaskError(message, retryable=False)

@@ -1,5 +1,6 @@
 """What a worker needs in order to run the same rollouts as the run's own process would."""
 
+import inspect
 import os
 import pickle
 import sys
@@ -11,11 +12,11 @@ from typing import Any
 
 import cloudpickle
 
-from rollcage.config.draft import OBJECT_ID
-from rollcage.config.resolve import Choice, RunConfig
+from rollcage.config.choice import Choice
+from rollcage.config.resolve import RunConfig
 from rollcage.engine.plan import Plan
 from rollcage.errors import UsageError, describe
-from rollcage.plugins import import_file, split_file_id
+from rollcage.plugins import import_file
 
 _MAX_SOURCE_BYTES = 2**26
 
@@ -49,10 +50,11 @@ class Shipment:
 def pack(plan: Plan, *, shares_files: bool) -> Shipment:
     """Call it before the plugins start, while they hold no connection."""
     plugins = {kind: choice for kind, choice in plan.config.plugins.items() if kind != "executor"}
-    own = [c for c in plugins.values() if split_file_id(c.id) or c.id.startswith(OBJECT_ID)]
+    own = [choice for choice in replace(plan.config, plugins=plugins).choices if choice.is_users_own]
+    ids = [*(choice.id for choice in own), *map(str, plan.config.function_files)]
     modules = {name: m for name, m in sys.modules.items() if name.startswith("rollcage_file_")}
     files = {name: str(Path(m.__file__ or "").resolve()) for name, m in modules.items()}
-    files = {name: path for name, path in files.items() if any(c.id.startswith(path) for c in own)}
+    files = {name: path for name, path in files.items() if any(id.startswith(path) for id in ids)}
     loaded = plugins | {"taskset": replace(plugins["taskset"], instance=plan.taskset)}
     try:
         shipment = Shipment(files, cloudpickle.dumps(replace(plan.config, plugins=loaded)), True)
@@ -63,7 +65,7 @@ def pack(plan: Plan, *, shares_files: bool) -> Shipment:
             raise UsageError(f"A plugin cannot be sent to workers: {describe(error)}.") from None
     shipment.import_path = [os.path.abspath(folder) for folder in sys.path]
     if not shares_files:
-        shipment.sources = _own_sources(own)
+        shipment.sources = _own_sources([*(choice.cls for choice in own), *plan.config.functions.values()])
         shipment.import_path = [
             f for f in shipment.import_path if any(p.startswith(f"{f}/") for p in shipment.sources)
         ]
@@ -72,8 +74,18 @@ def pack(plan: Plan, *, shares_files: bool) -> Shipment:
 
 def divided(config: RunConfig, workers: int) -> RunConfig:
     """One worker's share of each limit."""
+    concurrency = -(-config.settings.concurrency // workers)
+    return replace(
+        config,
+        plugins=_shares(config.plugins, workers),
+        roles={name: replace(r, plugins=_shares(r.plugins, workers)) for name, r in config.roles.items()},
+        settings=config.settings.model_copy(update={"concurrency": concurrency}),
+    )
+
+
+def _shares(whole: dict[str, Choice], workers: int) -> dict[str, Choice]:
     plugins = {}
-    for kind, choice in config.plugins.items():
+    for kind, choice in whole.items():
         names = {name for cls in type(choice.config).__mro__ for name in vars(cls).get("divided", ())}
         shares: dict[str, Any] = {
             name: max(value // workers, 1) if isinstance(value, int) else value / workers
@@ -83,16 +95,13 @@ def divided(config: RunConfig, workers: int) -> RunConfig:
         plugins[kind] = choice = replace(choice, config=choice.config.model_copy(update=shares))
         if choice.instance is not None:
             choice.instance.config = choice.config
-    concurrency = -(-config.settings.concurrency // workers)
-    return replace(
-        config, plugins=plugins, settings=config.settings.model_copy(update={"concurrency": concurrency})
-    )
+    return plugins
 
 
-def _own_sources(choices: list[Choice]) -> dict[str, bytes]:
-    """The imported modules that lie in or under the folders of the user's plugins."""
+def _own_sources(objects: list[Any]) -> dict[str, bytes]:
+    """The imported modules that lie in or under the folders of the user's plugins and functions."""
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    homes = [getattr(sys.modules.get(choice.cls.__module__), "__file__", None) or "./_" for choice in choices]
+    homes = [getattr(inspect.getmodule(own), "__file__", None) or "./_" for own in objects]
     folders = tuple(f"{Path(home).resolve().parent}/" for home in homes)
     sources = {}
     for name, module in list(sys.modules.items()):

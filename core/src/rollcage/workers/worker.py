@@ -1,4 +1,4 @@
-"""The far end of an executor: an agent that runs the episodes that it is sent."""
+"""The far end of an executor: a director that runs the episodes that it is sent."""
 
 import asyncio
 import pickle
@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollcage.engine.agent import Agent
 from rollcage.engine.cleaning import sweep
+from rollcage.engine.director import Director
 from rollcage.engine.plan import Plan
 from rollcage.errors import RollcageError, UsageError, describe
 from rollcage.plugins import Registry
@@ -65,30 +65,32 @@ class Worker:
         plan = stack.enter_context(
             closing(Plan(config, Registry(), notice, load=not orders.shipment.has_loaded, endless=True))
         )
-        if orders.is_replacement and plan.runtime:
-            ours = owners.of_run(orders.run_id)
+        ours = owners.of_run(orders.run_id)
+        for runtime in plan.runtimes if orders.is_replacement else ():
             with suppress(RollcageError):
-                await sweep(plan.runtime, lambda labels: ours(labels) and owners.is_dead(labels))
+                await sweep(runtime, lambda labels: ours(labels) and owners.is_dead(labels))
         await stack.enter_async_context(plan.started(orders.run_id, self._folder))
-        self._agent = await stack.enter_async_context(aclosing(Agent.of(plan, self._folder)))
+        self._director = await stack.enter_async_context(aclosing(Director(plan, self._folder)))
 
     async def _run(self, number: int, task: bytes, index: int) -> tuple[bytes, dict[str, bytes]] | None:
-        """The trace, and its artifacts if they must be sent. None if it was cancelled."""
+        """The episode, and its artifacts if they must be sent. None if it was cancelled."""
         if number in self._cancelled:
             self._cancelled.remove(number)
             return None
-        running = self._running[number] = asyncio.create_task(self._agent.run(pickle.loads(task), index))
+        running = self._running[number] = asyncio.create_task(self._director.run(pickle.loads(task), index))
         await asyncio.wait([running])
         del self._running[number]
         if running.cancelled():
             return None
-        trace, files = running.result(), {}
-        if trace.artifacts and self._sends_artifacts and self._folder:
-            folder = self._folder / trace.artifacts
-            found = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-            files = {str(path.relative_to(self._folder)): path.read_bytes() for path in found}
-            shutil.rmtree(folder, ignore_errors=True)
-        return dumps(trace), files
+        episode = running.result()
+        files: dict[str, bytes] = {}
+        for trace in episode.traces:
+            if trace.artifacts and self._sends_artifacts and self._folder:
+                folder = self._folder / trace.artifacts
+                found = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+                files |= {str(path.relative_to(self._folder)): path.read_bytes() for path in found}
+                shutil.rmtree(folder, ignore_errors=True)
+        return dumps(episode), files
 
     async def _cancel(self, number: int) -> None:
         if number in self._running:
@@ -98,10 +100,10 @@ class Worker:
 
     async def _status(self) -> tuple[Any, list[str]]:
         notices, self._notices[:] = self._notices[:], []
-        return self._agent.status(), notices
+        return self._director.status(), notices
 
     async def _switch(self, changes: dict[str, Any]) -> None:
-        await self._agent.switch(**changes)
+        await self._director.switch(**changes)
 
     async def _stop(self) -> list[str]:
         await self.close()

@@ -55,6 +55,7 @@ class ClaudeCode(rc.Harness):
 
     config: Config
     box = "required"
+    supports_turns = True
     supports_skills = True
 
     async def start(self, run: rc.RunContext) -> None:

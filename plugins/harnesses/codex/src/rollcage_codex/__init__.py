@@ -46,6 +46,7 @@ class Codex(rc.Harness):
 
     config: Config
     box = "required"
+    supports_turns = True
     supports_skills = True
 
     async def start(self, run: rc.RunContext) -> None:

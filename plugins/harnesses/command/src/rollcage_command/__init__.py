@@ -50,6 +50,7 @@ class Command(rc.Harness):
     def __init__(self, config: Config | None = None, /, **options: object) -> None:
         super().__init__(config, **options)
         self.supports_tools = self._uses("mcp_url") or self._uses("mcp_config")
+        self.supports_turns = self.config.continue_argv is not None
 
     async def setup(self, rollout: rc.Rollout) -> None:
         box, home = rollout.box, _home(rollout)

@@ -1,6 +1,7 @@
 import math
 
 import rollcage as rc
+from rollcage_default.compaction import compacted
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, the least that the large providers take
@@ -18,10 +19,13 @@ class Default(rc.Harness):
         """Goes before the task's own."""
         images: bool = False
         """Whether `read` shows an image file as an image, which only a model with vision accepts."""
+        compact: bool = False
+        """Whether a history that overflows the model's window is replaced by a summary."""
 
     config: Config
     box = "optional"
     supports_skills = True
+    supports_turns = True
 
     async def run(self, rollout: rc.Rollout) -> None:
         messages = rollout.task.messages
@@ -34,8 +38,23 @@ class Default(rc.Harness):
                 messages.insert(0, rc.Message(role="system", content=text))
         if self.config.system_prompt:
             messages.insert(0, rc.Message(role="system", content=self.config.system_prompt))
-        while (reply := await rollout.model.complete(messages, rollout.tools.specs)).tool_calls:
-            messages += [reply, *await rollout.tools.call_all(reply.tool_calls)]
+        start, has_worked = list(messages), False
+        while True:
+            try:
+                reply = await rollout.model.complete(messages, rollout.tools.specs)
+            except rc.ContextOverflow:
+                if not (self.config.compact and has_worked):
+                    raise
+                messages, has_worked = await compacted(rollout, start), False
+                continue
+            messages.append(reply)
+            has_worked = True
+            if reply.tool_calls:
+                messages += await rollout.tools.call_all(reply.tool_calls)
+            elif prompt := await rollout.next_prompt():
+                messages.append(prompt)
+            else:
+                return
 
     # The box applies the time limit here, since it can keep the output so far.
     @rc.tool(timeout=math.inf)

@@ -75,7 +75,7 @@ def _host_access(spec: rc.BoxSpec, project: dict[str, Any], folder: Path) -> Ite
 
 def _files_read(path: Path) -> Iterator[str]:
     """Compose reads these on the host, and leaves no sign of them in what it resolves."""
-    import yaml  # type: ignore[import-untyped]
+    import yaml
 
     def files(node: Any, named: bool) -> Iterator[str]:
         if isinstance(node, dict):

@@ -14,7 +14,7 @@ from rollcage_dataset.columns import Columns
 from rollcage_dataset.equivalence import equivalent
 from rollcage_dataset.numerals import last_number, numbers
 from rollcage_dataset.readers import FORMATS, format_of, read_file, read_hub
-from rollcage_dataset.rows import BadRow, Row, as_images, as_prompt, extend, take_choices
+from rollcage_dataset.rows import BadRow, Row, as_images, as_prompt, as_rubric, extend, take_choices
 from rollcage_dataset.tables import column_name
 
 __all__ = ["Dataset"]
@@ -40,7 +40,9 @@ class Dataset(rc.Taskset):
         key: str | None = None
         image: str | None = None
         system_prompt: str | None = None
-        score: Literal["exact", "contains", "number", "choice", "math", "none"] = "exact"
+        score: Literal["exact", "contains", "number", "choice", "math", "judge", "none"] = "exact"
+        rubric: dict[str, float] | list[str] | str | None = None
+        """For `judge`, in place of an answer: criteria, or the column that holds each row's."""
         ignore_case: bool | None = None
         """By default, true for `contains` and false for `exact`."""
         tolerance: NonNegativeFloat = 1e-6
@@ -49,7 +51,13 @@ class Dataset(rc.Taskset):
         def _one_source(self) -> Self:
             if (self.path is None) == (self.hf is None):
                 raise ValueError("give either taskset.path, for a file, or taskset.hf, for a data set's name")
+            if self.rubric and self.score != "judge":
+                raise ValueError('taskset.rubric goes with score = "judge"')
             return self
+
+        @property
+        def needs_answer(self) -> bool:
+            return self.score != "none" and not self.rubric
 
     config: Config
 
@@ -62,6 +70,10 @@ class Dataset(rc.Taskset):
             self.correct = None  # type: ignore[assignment]
         elif self.config.score == "math" and type(self).correct is Dataset.correct:
             self.correct = _math  # type: ignore[method-assign]
+        elif self.config.score == "judge" and type(self).correct is Dataset.correct:
+            self.correct = self._judged  # type: ignore[method-assign,assignment]
+        if self.config.rubric:
+            self.solve = None  # type: ignore[assignment]
 
     @classmethod
     def accepts(cls, path: Path) -> bool:
@@ -69,7 +81,7 @@ class Dataset(rc.Taskset):
 
     def load(self) -> Iterator[rc.Task]:
         config = self.config
-        columns = Columns(config.prompt, config.answer, needs_answer=config.score != "none")
+        columns = Columns(config.prompt, config.answer, needs_answer=config.needs_answer)
         if config.path:
             rows = read_file(config.path, config.encoding, [name.split(".")[0] for name in columns.prompts])
         else:
@@ -122,6 +134,13 @@ class Dataset(rc.Taskset):
             return letter(given, task.info.get("choices", ())) is None
         return last_number(given) is None
 
+    async def _judged(self, task: rc.Task, trace: rc.Trace, judge: rc.Judge) -> float:
+        if rubric := self.config.rubric:
+            return await judge.rubric(
+                task, trace.last_reply, task.info["rubric"] if isinstance(rubric, str) else rubric
+            )
+        return await judge.reference(task, trace.last_reply, " or ".join(expected_texts(task.answer)))
+
     def _task(self, row: Row, columns: Columns) -> rc.Task:
         config = self.config
         key = row.need([config.key], "key")[1] if config.key else ""
@@ -134,19 +153,22 @@ class Dataset(rc.Taskset):
         )
         folder = config.path.parent if config.path else Path()
         images = as_images(row.need([column_name(config.image)], "image")[1], folder) if config.image else []
+        more: dict[str, Any] = {"choices": choices} if choices else {}
+        if isinstance(config.rubric, str):
+            more["rubric"] = as_rubric(row.need([column_name(config.rubric)], "rubric")[1])
         system_prompt = row.take("system_prompt")
         return rc.Task(
             key=str(key),
             prompt=extend(prompt, listing, images),
             system_prompt=config.system_prompt or (str(system_prompt) if system_prompt else None),
             answer=self._checked(answer, choices),
-            info=row.info() | ({"choices": choices} if choices else {}),
+            info=row.info() | more,
         )
 
     def _checked(self, answer: Any, choices: list[str]) -> Any:
         """The answer as written, or a choice's letter. One that no reply could match is refused."""
         score, texts = self.config.score, expected_texts(answer)
-        if score != "none" and not texts:
+        if self.config.needs_answer and not texts:
             raise BadRow("the answer is empty")
         if score == "number" and any(len(found) != 1 or None in found for found in map(numbers, texts)):
             raise BadRow(f"the answer {answer!r:.60} is not one number, written as in 1,234.5 or 3/4")

@@ -163,3 +163,18 @@ def _check_depth(value: Any, depth: int = 0) -> None:
     for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, dict | list):
             _check_depth(item, depth + 1)
+
+
+def as_rubric(cell: Any) -> dict[str, float]:
+    """From a JSON list or an object of weights, or from text with a criterion on each line."""
+    if isinstance(cell, str):
+        try:
+            cell = json.loads(cell) if cell.lstrip()[:1] in ("[", "{") else cell.splitlines()
+        except (ValueError, RecursionError):
+            raise BadRow("the rubric is not valid JSON") from None
+    if isinstance(cell, list) and all(isinstance(text, str) for text in cell):
+        cell = {text.strip(): 1 for text in cell if text.strip()}
+    is_valid = isinstance(cell, dict) and all(type(w) in (int, float) and abs(w) < 1e9 for w in cell.values())
+    if not (is_valid and any(weight > 0 for weight in cell.values())):
+        raise BadRow("the rubric must list criteria, or give each a weight, of which one is above 0")
+    return {text: float(weight) for text, weight in cell.items()}

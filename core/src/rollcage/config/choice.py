@@ -1,0 +1,96 @@
+"""From a plugin's table to its class and its validated options."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from rollcage.config.draft import DEFAULT_IDS, OBJECT_ID, Draft, Key, id_of
+from rollcage.config.validation import validate
+from rollcage.errors import UsageError
+from rollcage.plugins import KINDS, Registry, blame, split_file_id
+from rollcage.records.codec import plain
+from rollcage.specs.plugin import Options
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A plugin with its options."""
+
+    id: str
+    cls: type[Any]
+    config: Options
+    instance: Any = None
+
+    def build(self) -> Any:
+        if self.instance is not None:
+            return self.instance
+        if missing := sorted(self.cls.__abstractmethods__):
+            raise UsageError(f"{self.cls.__name__} must define {', '.join(f'{m}()' for m in missing)}.")
+        try:
+            plugin = self.cls(self.config) if inspect.signature(self.cls).parameters else self.cls()
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(f"Cannot create {self.cls.__name__}: {blame(error)}") from error
+        plugin.config = self.config
+        return plugin
+
+    def dump(self) -> dict[str, Any]:
+        return {"id": self.id, **plain(self.config)}
+
+    @property
+    def is_users_own(self) -> bool:
+        return bool(split_file_id(self.id)) or self.id.startswith(OBJECT_ID)
+
+
+def choose(key: Key, table: dict[str, Any], draft: Draft, registry: Registry) -> Choice | None:
+    """`key` is the table's place in the config, and ends with its kind."""
+    kind, options = key[-1], dict(table)
+    id = options.pop("id", DEFAULT_IDS.get(kind))
+    if id is None and kind in ("runtime", "env", "executor") and not options:
+        return None
+    if (id := id or {"executor": "processes"}.get(kind)) is None:
+        raise UsageError(f"'{'.'.join(key)}.id' is missing {draft.place(key)}. {registry.advice(kind)}")
+    base, instance = KINDS[kind].base, None
+    if isinstance(id, str):
+        if id.startswith(OBJECT_ID):
+            raise UsageError(f"This run's {kind} was a Python object. Use rc.resume(run, {key[0]}=...).")
+        if file := split_file_id(id):
+            id = f"{draft.resolve_path((*key, 'id'), file[0])}:{file[1]}".removesuffix(":")
+        cls = registry.load(kind, id)
+    elif isinstance(id, base) or (isinstance(id, type) and issubclass(id, base)):
+        cls, instance = (id, None) if isinstance(id, type) else (type(id), id)
+        id = id_of(cls)
+    else:
+        raise UsageError(f"The {kind} must be an id or an rc.{base.__name__}, not {id!r}.")
+
+    if not issubclass(cls.Config, base.Config):
+        raise UsageError(f"{cls.__name__}.Config must be a subclass of rc.{base.__name__}.Config.")
+    if kind == "client" and _wants_a_server(key, draft, cls):
+        return choose(
+            key, {n: options[n] for n in options if draft.is_overridden((*key, n))}, draft, registry
+        )
+    if instance is not None:
+        options = {**dict(getattr(instance, "config", {})), **options}
+    for name, field in cls.Config.model_fields.items():
+        if _is_path(field.annotation) and isinstance(options.get(name), str | Path):
+            options[name] = draft.resolve_path((*key, name), options[name])
+    config = validate(cls.Config, options, key, draft)
+    if instance is not None:
+        instance.config = config
+    return Choice(id, cls, config, instance)
+
+
+def _wants_a_server(key: Key, draft: Draft, cls: type[Any]) -> bool:
+    """Whether `--base-url` was given over a config whose client has no URL, such as `local`."""
+    given = draft.overridden
+    return (
+        (*key, "base_url") in given
+        and (*key, "id") not in given
+        and "base_url" not in cls.Config.model_fields
+    )
+
+
+def _is_path(annotation: Any) -> bool:
+    return annotation is Path or Path in get_args(annotation)

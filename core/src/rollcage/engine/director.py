@@ -1,0 +1,167 @@
+"""Running one episode: one rollout, or whatever the env makes of its agents."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rollcage.engine.agent import Agent, Agents, Scene
+from rollcage.engine.behaviour import Behaviour, NoTasks
+from rollcage.engine.boxes import Boxes
+from rollcage.engine.cast import Part
+from rollcage.engine.lifecycle import Assignment, Lifecycle
+from rollcage.engine.plan import Plan
+from rollcage.engine.rig import Rig, Stage
+from rollcage.engine.scoring import Scorer
+from rollcage.engine.usercode import UserCode
+from rollcage.errors import RolloutError, TaskError, UsageError
+from rollcage.model.session import Model
+from rollcage.plugins import blame
+from rollcage.records.episode import Episode
+from rollcage.records.task import Task
+from rollcage.records.trace import JUDGE, LEAD, Error, Trace
+from rollcage.specs.client import Client
+from rollcage.specs.env import Env
+
+
+@dataclass
+class Status:
+    phases: dict[str, int] = field(default_factory=dict)
+    """How many rollouts are in each."""
+    tokens: int = 0
+    trouble: str = ""
+    """Why the latest model call is being tried again, until one succeeds."""
+
+
+class Director:
+    """Give it a plan whose plugins have started."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: Path | None = None,
+        make_rig: Callable[[Stage, Part, Model, Boxes | None], Rig] = Rig,
+    ) -> None:
+        self._plan, self.behaviour, self._bare = plan, plan.behaviour, Behaviour(NoTasks())
+        self._env: Env | None = plan.plugins.get("env")
+        self._later_clients: list[Client] = []
+        lead = plan.parts[LEAD]
+        self._models = {LEAD: lead.model()}
+        for role, part in plan.parts.items():
+            is_policy = role != JUDGE and part.plugins["client"] is lead.plugins["client"]
+            self._models.setdefault(role, part.model(self._models[LEAD].endpoint if is_policy else None))
+        code, limits = UserCode(plan.notice), lead.settings.limits
+        self.scorer = Scorer(plan.behaviour, code, limits.scoring_seconds, self._models.get(JUDGE))
+        self._stage = Stage(code, self.scorer, folder)
+        self._boxes = {id(r): Boxes(r, limits.setup_seconds, plan.notice) for r in plan.runtimes}
+        self._rigs = {
+            role: make_rig(
+                self._stage, part, self._models[role], self._boxes.get(id(part.plugins.get("runtime")))
+            )
+            for role, part in plan.parts.items()
+            if "harness" in part.plugins
+        }
+        self._alone = Scene(self.behaviour, self._bare)
+
+    @property
+    def agent(self) -> Agent:
+        """The lead, outside any episode."""
+        return Agent(self._rigs[LEAD], self._alone)
+
+    def status(self) -> Status:
+        phases = {name: count for name, count in dict(self._stage.phases).items() if count}
+        models = self._models.values()
+        return Status(phases, sum(m.tokens_used for m in models), max(m.endpoint.trouble for m in models))
+
+    async def switch(self, **changes: Any) -> None:
+        """Give the policy another `base_url`, `model`, `policy_version` or `default_version`."""
+        endpoint = self._models[LEAD].endpoint
+        old = endpoint.client
+        if changes.get("base_url") not in (None, getattr(old.config, "base_url", None)):
+            try:
+                config = type(old.config)(**{**dict(old.config), "base_url": changes["base_url"]})
+            except ValueError:
+                raise UsageError("The client takes no base_url, or not that one.") from None
+            client = replace(self._plan.config.plugins["client"], config=config, instance=None).build()
+            self._later_clients.append(client)
+            await client.start(self._plan.context)
+            endpoint.client = client
+        for name in changes.keys() - {"base_url"}:
+            setattr(endpoint, name, changes[name])
+        for client in [c for c in self._later_clients if not endpoint.uses(c)]:
+            self._later_clients.remove(client)
+            await client.close()
+
+    async def aclose(self) -> None:
+        await self._alone.end()
+        self._stage.code.close()
+        for client in self._later_clients:
+            await client.close()
+        await self._stage.connections.close()
+        for boxes in self._boxes.values():
+            await boxes.all_closed()
+
+    async def run(self, task: Task, index: int = 0) -> Episode:
+        """A failure that is not an agent's own is among the episode's errors, and leaves it no reward."""
+        behaviour = self.behaviour
+        episode = Episode(task=task, index=index, weights=behaviour.weights)
+        if self._env:
+            episode.errors = await self._play(self._env, episode)
+        elif error := (
+            await Lifecycle(self._rigs[LEAD], Assignment(task, behaviour, index, episode.traces)).run()
+        ).error:
+            episode.errors = [error]
+        if not episode.errors:
+            main = episode.traces[0]
+            episode.reward, episode.rewards, episode.metrics = main.reward, {**main.rewards}, {**main.metrics}
+            try:
+                if behaviour.episode_rewards or behaviour.episode_metrics:
+                    await self.scorer.score_episode(episode)
+            except RolloutError as error:
+                episode.errors, episode.reward, episode.rewards = [error.record("episode scoring")], None, {}
+        episode.ok = not episode.errors
+        episode.pending = episode.ok and bool(behaviour.group_rewards)
+        return episode
+
+    async def _play(self, env: Env, episode: Episode) -> list[Error]:
+        traces = episode.traces
+        scene = Scene(self.behaviour, self._bare, episode.task, episode.index, traces)
+        try:
+            _put_first(await env.run(episode.task, Agents(self._rigs, scene)), traces)
+            if scene.running:
+                raise TaskError("the env's run() returned while an agent was still at work", retryable=False)
+            errors = []
+        except RolloutError as error:
+            errors = [error.record("env")]
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (
+                isinstance(error, asyncio.CancelledError)
+                and (own := asyncio.current_task())
+                and own.cancelling()
+            ):
+                raise
+            failure = TaskError(f"the env's run() failed: {blame(error)}", retryable=False)
+            failure.__cause__ = error
+            errors = [failure.record("env")]
+        finally:
+            await scene.end()
+        # A rollout's failure explains whatever the env then made of its trace.
+        return [_of_role(trace.error, trace.role) for trace in traces if trace.error] or errors
+
+
+def _put_first(main: object, traces: list[Trace]) -> None:
+    if main is None:
+        main = next((trace for trace in traces if trace.role == LEAD), traces[0] if traces else None)
+    place = next((place for place, trace in enumerate(traces) if trace is main), None)
+    if place is None:
+        problem = "ran no agent" if main is None else "must return None, or a trace of one of its agents"
+        raise TaskError(f"the env's run() {problem}", retryable=False)
+    traces.insert(0, traces.pop(place))
+
+
+def _of_role(error: Error, role: str) -> Error:
+    if role == LEAD:
+        return error
+    owner = "grader" if role == JUDGE else error.owner
+    return error.model_copy(update={"owner": owner, "message": f"the role '{role}': {error.message}"})

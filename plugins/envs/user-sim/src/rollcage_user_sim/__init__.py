@@ -1,0 +1,61 @@
+from pydantic import PositiveInt
+
+import rollcage as rc
+
+END = "[END]"
+_ROLE = f"""You are playing a person who is talking to an AI assistant. Your situation:
+
+{{scenario}}
+
+Write only what that person would type, one short message at a time. Do not do the assistant's work, and \
+give a detail only when it is needed. When you have what you came for, or give up, reply with {END} alone."""
+
+
+class UserSim(rc.Env):
+    """A model plays the user. The task's prompt is that user's situation, which the agent never sees."""
+
+    class Config(rc.Env.Config):
+        turns: PositiveInt = 10
+        """The most messages that the user sends."""
+        scenario: str | None = None
+        """A key of `task.info` that holds the situation. The prompt is then the user's first message."""
+
+    config: Config
+    roles = {"user": {"harness": "null"}}
+
+    async def run(self, task: rc.Task, agents: rc.Agents) -> None:
+        prompt = "\n\n".join(message.text for message in task.messages if message.role == "user")
+        key = self.config.scenario
+        if key and not task.info.get(key):
+            raise rc.RollcageError(f"the task's info has no '{key}', which env.scenario names")
+        scenario = f"{task.info[key]}\n\nYou began by writing: {prompt}" if key else prompt
+        part = rc.Task(prompt="", system_prompt=_ROLE.format(scenario=scenario))
+        async with (
+            agents.user.interaction(part) as user,
+            agents.agent.interaction(task, hide_prompt=not key) as chat,
+        ):
+            opening = None if key else _said(await user.turn("How can I help you?"))
+            if opening == "":
+                raise rc.RollcageError("the simulated user had nothing to open with")
+            reply = await chat.turn(opening)
+            for _ in range(self.config.turns - 1):
+                text = await user.turn(reply or "(The assistant says nothing.)")
+                if END in text or not text.strip():
+                    break
+                reply = await chat.turn(text)
+        if user.trace.stop != "done":  # The agent must not be graded on a conversation that broke off.
+            raise rc.RollcageError(f"the simulated user stopped: {user.trace.stop}")
+
+    @rc.metric
+    def user_turns(self, trace: rc.Trace) -> int:
+        """How many of the user's messages the agent answered."""
+        return sum(message.role == "assistant" and not message.tool_calls for message in trace.messages)
+
+
+def _said(text: str) -> str:
+    return text.replace(END, "").strip()
+
+
+@rc.hookimpl
+def rollcage_env() -> type[rc.Env]:
+    return UserSim
