@@ -75,6 +75,19 @@ class Chat:
             await self._listening()
             return self.trace.last_reply
 
+    async def _finish(self) -> None:
+        if self._turns.has_begun:
+            self._turns.close()
+            await _result(self._rollout)
+        else:  # A role that was never spoken to has nothing to grade, and has not failed either.
+            await self._abandon()
+            self._scene.traces[:] = [trace for trace in self._scene.traces if trace is not self.trace]
+
+    async def _abandon(self) -> None:
+        if not self._rollout.cancelling():
+            self._rollout.cancel()
+        await asyncio.wait([self._rollout])
+
     async def _listening(self) -> None:
         listening = asyncio.create_task(self._turns.is_listening.wait())
         try:
@@ -117,18 +130,14 @@ class Agent:
         try:
             await chat._listening()
             yield chat
-        except BaseException as error:
-            if not isinstance(error, _Ended):
-                if not rollout.cancelling():
-                    rollout.cancel()
-                await asyncio.wait([rollout])
+        except _Ended as ended:
+            if ended.args[0] is not chat:  # It is for an interaction around this one.
+                await chat._finish()
                 raise
-            if error.args[0] is not chat:  # It is for an interaction around this one.
-                turns.close()
-                await _result(rollout)
-                raise
-        turns.close()
-        await _result(rollout)
+        except BaseException:
+            await chat._abandon()
+            raise
+        await chat._finish()
 
     @asynccontextmanager
     async def box(self, task: Task | None = None) -> AsyncIterator[Box]:

@@ -129,7 +129,7 @@ def _conclusion(trace: Trace, label: str) -> str:
         raise GraderError(f"the judge did not finish: {trace.stop} (see roles.judge.limits and .sampling)")
     reply = trace.last_reply
     lines = [line for line in re.sub(r"[*_`#]", "", reply[-2000:]).lower().splitlines() if line.strip()]
-    if not (lines and (found := re.search(rf"\b{label}\s*:([^:]*)$", lines[-1]))):
+    if not (lines and (found := re.search(rf"\b{label}\s*:(.*)", lines[-1]))):
         raise GraderError(f"the judge's reply does not end with a {label}: {reply[-200:]!r}")
     return found[1].strip(" \t.")
 

@@ -46,7 +46,7 @@ def overridden(entries: list[Entry], config: RunConfig) -> list[Entry]:
             if entry is None:
                 known = [known for kind, known in found if kind == role]
                 raise UsageError(
-                    f"'{table}.{name}' changes a {role} that the taskset does not have.{suggest(name, known)} "
+                    f"'{table}.{name}' changes a {role} that the taskset lacks.{suggest(name, known)} "
                     f"Its {table}: {', '.join(known) or 'none'}. To add one, name its file."
                 )
             if (weight := getattr(change, "weight", None)) is not None:

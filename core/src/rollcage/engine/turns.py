@@ -35,8 +35,6 @@ class Turns:
     async def opening(self, task: Task) -> Task:
         """The task as the harness gets it, with the user's first turn in its prompt."""
         first = await self.next()
-        if not self.has_begun:
-            raise TaskError("the interaction ended before its first turn", retryable=False)
         given = task.model_copy(update={"system_prompt": None}).messages if task.prompt else []
         given = [message for message in given if message.role == "system" or not self._hide_prompt]
         if first and given and given[-1].role == "user":

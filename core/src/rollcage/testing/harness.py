@@ -5,12 +5,14 @@ from typing import Any
 import pytest
 
 from rollcage.api import evaluate
+from rollcage.engine.agent import Agents
 from rollcage.errors import ProviderError, UsageError
 from rollcage.records.episode import Episode
 from rollcage.records.messages import Message, ToolCall
 from rollcage.records.task import Task
 from rollcage.records.trace import Trace, Usage
 from rollcage.specs.client import Client, Completion, Request
+from rollcage.specs.env import Env
 from rollcage.specs.marks import reward, tool
 from rollcage.specs.taskset import Taskset
 from rollcage.testing.suite import Suite
@@ -31,6 +33,13 @@ class QuestionWithTool(Question):
         """Add two numbers."""
         state["calls"] = state.get("calls", 0) + 1
         return a + b
+
+
+class TwoTurns(Env):
+    async def run(self, task: Task, agents: Agents) -> None:
+        async with agents.agent.interaction(task) as chat:
+            await chat.turn()
+            await chat.turn("Are you sure?")
 
 
 class Puppet(Client):
@@ -81,6 +90,16 @@ class HarnessSuite(Suite):
         seen = "\n".join(message.text for message in client.requests[0].messages)
         assert "What is 40 + 2? $(echo it stays text)" in seen
         assert "You are Ada." in seen
+
+    def test_it_continues_a_conversation_if_it_says_that_it_can(self, tmp_path: Path) -> None:
+        client = Puppet()
+        episode = self.episode(tmp_path, Question, client, env=TwoTurns)
+        if self.choose(self.table).build().supports_turns:
+            (trace,) = episode.traces
+            assert (episode.errors, episode.reward, trace.turns, len(trace.branches)) == ([], 1.0, 2, 1)
+            assert any("Are you sure?" in message.text for message in client.requests[1].messages)
+        else:
+            assert ([error.owner for error in episode.errors], client.requests) == (["harness"], [])
 
     def test_a_providers_failure_is_an_error_and_not_a_score(self, tmp_path: Path) -> None:
         episode = self.episode(tmp_path, Question, Puppet(fail=True))

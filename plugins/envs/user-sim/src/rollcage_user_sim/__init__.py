@@ -43,7 +43,8 @@ class UserSim(rc.Env):
                 if END in text or not text.strip():
                     break
                 reply = await chat.turn(text)
-        if user.trace.stop != "done":  # The agent must not be graded on a conversation that broke off.
+        # The agent must not be graded on a conversation that broke off.
+        if user.trace.calls and user.trace.stop != "done":
             raise rc.RollcageError(f"the simulated user stopped: {user.trace.stop}")
 
     @rc.metric
