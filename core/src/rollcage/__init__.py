@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from rollcage.specs.harness import Harness
     from rollcage.specs.hooks import hookimpl
     from rollcage.specs.host import HostProcess
+    from rollcage.specs.installing import Installation
     from rollcage.specs.marks import group_reward, metric, on_reply, on_tool_result, reward, stop, tool
     from rollcage.specs.mcp_server import McpServer
     from rollcage.specs.plugin import RunContext
@@ -82,6 +83,7 @@ _MODULES = {
     "specs.harness": "Harness",
     "specs.hooks": "hookimpl",
     "specs.host": "HostProcess",
+    "specs.installing": "Installation",
     "specs.marks": "group_reward metric on_reply on_tool_result reward stop tool",
     "specs.mcp_server": "McpServer",
     "specs.plugin": "RunContext",
@@ -115,6 +117,7 @@ __all__ = [
     "Harness",
     "HostProcess",
     "Image",
+    "Installation",
     "JsonApi",
     "Judge",
     "McpServer",

@@ -9,6 +9,7 @@ from rollcage.errors import BoxError, RolloutError, UsageError, describe
 from rollcage.records.task import BoxSpec
 from rollcage.specs.box import Box
 from rollcage.specs.deadline import Deadline, Expired
+from rollcage.specs.installing import check_installation
 from rollcage.specs.plugin import Plugin
 
 BUILD_SECONDS = 3600.0
@@ -47,6 +48,7 @@ class Runtime(Plugin):
                 f"{name} = {getattr(spec, name)!r}" if name == "os" else f"'{name}' set" for name in missing
             )
             raise UsageError(f"it cannot provide a box with {' or '.join(asked)}")
+        check_installation(spec)
 
     def admit(self, spec: BoxSpec) -> Awaitable[Callable[[], None]] | None:
         """Where room is limited: a wait, on no clock, for a rollout's turn. It gives what ends that turn.
@@ -60,7 +62,7 @@ class Runtime(Plugin):
         return None
 
     async def build(self, spec: BoxSpec) -> Any:
-        """Pull or build an image. It runs once for each key, however many rollouts ask."""
+        """Pull or build an image, with its `Installation`. It runs once for each key, however many ask."""
 
     @abstractmethod
     async def open(self, spec: BoxSpec) -> Box:

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Hashable
 from pathlib import Path
 
 from pydantic import Field
@@ -12,6 +13,7 @@ from pydantic import Field
 import rollcage as rc
 from rollcage_subprocess.box import HostBox
 from rollcage_subprocess.channel import Channel
+from rollcage_subprocess.environments import environment
 
 __all__ = ["Subprocess"]
 
@@ -25,6 +27,7 @@ class Subprocess(rc.Runtime):
         """The names of host variables that boxes get. Besides these, only PATH is passed on."""
 
     config: Config
+    supports = frozenset({"env", "packages", "install"})
     _channel: Channel
     _parent: subprocess.Popen[bytes] | None = None
 
@@ -39,7 +42,16 @@ class Subprocess(rc.Runtime):
         self._label = f"rollcage-{run.id}-"
         self._count = 0
 
+    def build_key(self, spec: rc.BoxSpec) -> Hashable | None:
+        return rc.Installation.key(spec)
+
+    async def build(self, spec: rc.BoxSpec) -> Path:
+        return await environment(spec, self._env)
+
     async def open(self, spec: rc.BoxSpec) -> rc.Box:
+        env = self._env | spec.env
+        if programs := await self.built(spec):
+            env["PATH"] = f"{programs}:{env['PATH']}"
         if not self._parent or self._parent.poll() is not None:
             self._start_parent()
         self._count += 1
@@ -53,7 +65,7 @@ class Subprocess(rc.Runtime):
             except BaseException:
                 ours.close()
                 raise
-        return HostBox(folder, ours, self._env | spec.env)
+        return HostBox(folder, ours, env)
 
     async def close(self) -> None:
         if parent := self._parent:
