@@ -17,11 +17,17 @@ class Access:
         self._sessions = sessions
 
     async def list_tools(self) -> "list[types.Tool]":
-        return [tool for session in self._sessions for tool in session.listed.values()]
+        return [tool.model_copy(update={"name": name}) for name, (_, tool) in self._tools().items()]
 
     async def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> "types.CallToolResult":
+        if name not in (tools := self._tools()):
+            raise RollcageError(f"no MCP server has a tool '{name}'.{suggest(name, tools)}")
+        session, tool = tools[name]
+        return await session.call(tool.name, arguments or {})
+
+    def _tools(self) -> "dict[str, tuple[Session, types.Tool]]":
+        tools: dict[str, tuple[Session, types.Tool]] = {}
         for session in self._sessions:
-            if name in session.listed:
-                return await session.call(name, arguments or {})
-        known = [name for session in self._sessions for name in session.listed]
-        raise RollcageError(f"no MCP server has a tool '{name}'.{suggest(name, known)}")
+            for name, tool in session.listed.items():
+                tools.setdefault(session.prefix + name, (session, tool))
+        return tools

@@ -37,6 +37,8 @@ class Session:
         self.name, self._box = name, box
         self.variables = Variables(name, server)
         self.server = _filled(server, self.variables, port)
+        self.prefix: str = getattr(server, "prefix", "")
+        """Goes before each tool's name, for the model and for rewards."""
         self.listed: dict[str, types.Tool] = {}
         self.tools: list[McpTool] = []
         self._client: Client | None = None

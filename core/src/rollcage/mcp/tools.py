@@ -25,7 +25,7 @@ class McpTool:
         conceal = session.variables.conceal
         self.spec = ToolSpec(
             # MCP allows names that model providers refuse, such as `files.read`.
-            name=re.sub(r"[^A-Za-z0-9_-]", "_", listed.name)[:64],
+            name=re.sub(r"[^A-Za-z0-9_-]", "_", session.prefix + listed.name)[:64],
             description=conceal(listed.description or ""),
             parameters=conceal({"type": "object", "properties": {}, **listed.input_schema}),
         )

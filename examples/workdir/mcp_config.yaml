@@ -1,0 +1,4 @@
+mcpServers:
+  calculator:
+    command: python
+    args: [-m, mcp_server_calculator]

@@ -1,0 +1,1 @@
+"""What runs in the box, on its own Python and with the standard library alone."""
