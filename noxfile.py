@@ -56,7 +56,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def real(session: nox.Session) -> None:
-    """The tests with a real model, and with clean installs."""
+    """The tests with a real model, with LibreOffice, and with clean installs."""
+    apt = "apt-get update -qq && apt-get install -qq --no-install-recommends libreoffice-calc >/dev/null"
+    session.run("sh", "-c", f"command -v localc >/dev/null || {{ {apt}; }}")
     session.run("pytest", "-q", "-m", "real", "--timeout", "900", *session.posargs)
 
 

@@ -68,3 +68,26 @@ def test_what_exceeds_modals_limits_is_refused():
         evaluate(needing(disk_mb=2**20), runtime="modal")
     with pytest.raises(rc.UsageError, match="lifetime_seconds can be at most 86400"):
         evaluate(runtime={"id": "modal", "lifetime_seconds": 90_000})
+
+
+def test_an_installation_is_a_build_step_that_gets_none_of_the_scripts_neighbours(far):
+    write("task/reward_fn.py", "")
+    write("task/requirements.txt", "beta")
+    install = str(write("task/setup.sh", "pip install -r requirements.txt"))
+    needs = needing(packages=["alpha"], install=install)
+    assert episode(needs, runtime="modal").reward == 1
+    sent = {name.removeprefix(rc.Installation.PLACE[1:]) for names in far.builds for name in names}
+    assert {name for name in sent if "work" in name} == {"/work/setup.sh", "/work/requirements.txt"}
+    assert b"alpha\n" in far.files.values()
+    assert [one.request.image_id for one in far.sandboxes.values()] == list(far.images)[-1:]
+
+
+def test_a_failed_installation_is_fatal(far, monkeypatch):
+    class OnlyTheBase:
+        def __contains__(self, image):
+            return not far.builds
+
+    monkeypatch.setattr("support.far_modal.ROOTS", OnlyTheBase())
+    (error,) = episode(needing(packages=["alpha"]), runtime="modal").errors
+    assert (error.phase, error.fatal, error.retryable) == ("build", True, False)
+    assert error.message.startswith("cannot install alpha")

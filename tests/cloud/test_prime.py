@@ -88,3 +88,24 @@ def test_an_account_without_funds_is_a_fatal_error(far):
 def test_what_exceeds_primes_limits_is_refused(needs, words):
     with pytest.raises(rc.UsageError, match=words):
         evaluate(needing(**needs), runtime="prime")
+
+
+def test_an_installation_is_built_once_and_gets_none_of_the_scripts_neighbours(far):
+    write("task/reward_fn.py", "")
+    write("task/requirements.txt", "beta")
+    install = str(write("task/setup.sh", "pip install -r requirements.txt"))
+    for _ in range(2):
+        assert episode(needing(packages=["alpha"], install=install), runtime="prime").reward == 1
+    (sent,) = far.builds
+    assert [name for name in sent if "work" in name] == [
+        "install/work/requirements.txt",
+        "install/work/setup.sh",
+    ]
+    assert list(far.sandboxes.values())[-1].request["docker_image"].startswith("me/rollcage-")
+    assert not far.running
+
+
+def test_packages_on_top_of_a_dockerfile_are_refused():
+    dockerfile = str(write("task/Dockerfile", "FROM any\n"))
+    with pytest.raises(rc.UsageError, match="cannot add 'packages' to a Dockerfile's image"):
+        evaluate(needing(dockerfile=dockerfile, packages=["alpha"]), runtime="prime")

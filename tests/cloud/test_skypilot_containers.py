@@ -11,9 +11,10 @@ from support.agents import solver
 from support.dialects import speaking
 from support.ledger import Ledger
 from support.running import alive, episode, eventually, write
-from support.sandboxes import PLAIN
+from support.sandboxes import PLAIN, WITH_PYTHON
 from support.sky_cloud import cloud as cloud
 from support.sky_cloud import ssh_keys as ssh_keys
+from support.wheels import image_with_pip
 
 pytestmark = pytest.mark.skypilot
 
@@ -40,6 +41,29 @@ class TestContainers(RuntimeSuite):
             assert (await box.as_user("root").run("id -un; echo $HOME")).stdout == "root\n/root\n"
         assert not exists("container", box.name)
         assert not exists("network", box.node.name)
+
+    @sync
+    async def test_packages_and_a_script_are_installed_once_on_the_node(self, tmp_path):
+        dockerfile = image_with_pip(tmp_path / "image", WITH_PYTHON)
+        dockerfile.write_text(f"{dockerfile.read_text()}USER nobody\n")
+        install = write("setup.sh", "cat /proc/sys/kernel/random/uuid >/opt/stamp")
+        needs = {
+            "image": None,
+            "dockerfile": str(dockerfile),
+            "install": str(install),
+            "packages": ("alpha>1",),
+        }
+        needs |= {"env": {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/index"}}
+        said = []
+        for _ in range(2):
+            async with self.box(**needs, setup_network=rc.Network(mode="none")) as box:
+                said.append((await box.run("id -un; alpha; cat /opt/stamp")).stdout.splitlines())
+        assert said == [["nobody", "alpha 2.0", said[0][2]]] * 2
+        install.write_text("echo it broke; exit 3")
+        with pytest.raises(rc.BoxError, match="it broke") as caught:
+            async with self.box(**needs):
+                pass
+        assert (caught.value.fatal, caught.value.retryable) == (True, False)
 
     @sync
     async def test_a_policy_takes_the_route_away_and_gives_it_back(self):

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from rollcage.specs.installing import Installation
     from rollcage.specs.marks import group_reward, metric, on_reply, on_tool_result, reward, stop, tool
     from rollcage.specs.mcp_server import McpServer
+    from rollcage.specs.observer import Observer
     from rollcage.specs.plugin import RunContext
     from rollcage.specs.runtime import Resource, Runtime
     from rollcage.specs.sandbox import CloudSandbox, Sandbox
@@ -86,6 +87,7 @@ _MODULES = {
     "specs.installing": "Installation",
     "specs.marks": "group_reward metric on_reply on_tool_result reward stop tool",
     "specs.mcp_server": "McpServer",
+    "specs.observer": "Observer",
     "specs.plugin": "RunContext",
     "specs.runtime": "Resource Runtime",
     "specs.sandbox": "CloudSandbox Sandbox",
@@ -123,6 +125,7 @@ __all__ = [
     "McpServer",
     "Message",
     "Network",
+    "Observer",
     "Package",
     "Process",
     "Program",

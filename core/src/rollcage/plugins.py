@@ -22,6 +22,7 @@ from rollcage.specs.command import Command
 from rollcage.specs.env import Env
 from rollcage.specs.executor import Executor
 from rollcage.specs.harness import Harness
+from rollcage.specs.observer import Observer
 from rollcage.specs.runtime import Runtime
 from rollcage.specs.taskset import Taskset
 
@@ -47,7 +48,10 @@ KINDS = {
     "executor": Kind("executors", Executor, ("ray",)),
 }
 """Those that a config has a table for."""
-_ALL_KINDS = KINDS | {"command": Kind("commands", Command, ("serve",))}
+ALL_KINDS = KINDS | {
+    "observer": Kind("observers", Observer, ()),
+    "command": Kind("commands", Command, ("serve", "view")),
+}
 
 
 class Registry:
@@ -62,7 +66,7 @@ class Registry:
         return metadata.entry_points()
 
     def entries(self, kind: str) -> list[metadata.EntryPoint]:
-        group = f"rollcage.{_ALL_KINDS[kind].plural}"
+        group = f"rollcage.{ALL_KINDS[kind].plural}"
         return sorted(self._entry_points.select(group=group), key=lambda entry: entry.name)
 
     def ids(self, kind: str) -> list[str]:
@@ -107,8 +111,8 @@ class Registry:
     def advice(self, kind: str) -> str:
         """Say what is installed, and what else could be."""
         installed = self.ids(kind)
-        text = f"Installed {_ALL_KINDS[kind].plural}: {', '.join(installed) or 'none'}."
-        if others := [f"rollcage-{id}" for id in _ALL_KINDS[kind].ours if id not in installed]:
+        text = f"Installed {ALL_KINDS[kind].plural}: {', '.join(installed) or 'none'}."
+        if others := [f"rollcage-{id}" for id in ALL_KINDS[kind].ours if id not in installed]:
             text += f" For more, pip install {' or '.join(others)}."
         return text
 
@@ -129,10 +133,10 @@ class Registry:
             cls = self._manager.subset_hook_caller(f"rollcage_{kind}", others)()
         except (Exception, SystemExit) as error:
             raise UsageError(f"The {kind} '{id}' of {packages} is broken: {blame(error)}") from error
-        if not (isinstance(cls, type) and issubclass(cls, _ALL_KINDS[kind].base)):
+        if not (isinstance(cls, type) and issubclass(cls, ALL_KINDS[kind].base)):
             raise UsageError(
                 f"The {kind} '{id}' of {packages} is broken: {entries[0].value} needs an @rc.hookimpl "
-                f"function rollcage_{kind}() that returns a subclass of rc.{_ALL_KINDS[kind].base.__name__}."
+                f"function rollcage_{kind}() that returns a subclass of rc.{ALL_KINDS[kind].base.__name__}."
             )
         return cls
 
@@ -160,7 +164,7 @@ def blame(error: BaseException) -> str:
 
 
 def _from_file(kind: str, module: ModuleType, path: Path, name: str) -> type[Any]:
-    base = _ALL_KINDS[kind].base
+    base = ALL_KINDS[kind].base
     classes = {
         key: value
         for key, value in vars(module).items()

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rollcage.store.stats import Rewards, t_quantile
+from rollcage.store.stats import Rewards
+from rollcage.store.student import t_quantile
 
 
 def of(tasks):
@@ -19,7 +20,7 @@ def of(tasks):
 
 @pytest.mark.parametrize("freedom", [1, 2, 3, 4, 5, 6, 10, 30, 1000])
 def test_the_t_quantile_agrees_with_scipy(freedom):
-    assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-4)
+    assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-7)
 
 
 @pytest.mark.parametrize(("passed", "tasks"), [(0, 10), (10, 10), (3, 10), (80, 164), (1, 1)])

@@ -104,7 +104,7 @@ def test_a_failure_names_its_cause_before_any_spending(server, tmp_path, package
     (error,) = episode(taskset, server=server, runtime="subprocess").errors
     assert (error.owner, error.phase, error.fatal, error.retryable) == ("sandbox", "build", True, False)
     assert cause in error.message
-    assert not (server.seen or Path("ran").exists() or os.listdir("cache/environments"))
+    assert (server.seen, Path("ran").exists(), os.listdir("cache/environments")) == ([], False, [])
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_a_failure_names_its_cause_before_any_spending(server, tmp_path, package
     [{"packages": [word]} for word in ("--index-url=x", " -e .", "", "a\n-b")] + [{"install": "absent.sh"}],
 )
 def test_options_and_missing_scripts_are_refused(box):
-    with pytest.raises(rc.UsageError, match="is not a requirement|no install script absent.sh"):
+    with pytest.raises(rc.UsageError, match=r"is not a requirement|no install script absent\.sh"):
         evaluate(needing(**box), runtime="subprocess")
 
 

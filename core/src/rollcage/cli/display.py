@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rollcage.cli.terminal import duration, one_line, say
+from rollcage.cli.terminal import dollars, duration, one_line, say
 from rollcage.driving.progress import Progress
 
 if TYPE_CHECKING:
@@ -74,7 +74,9 @@ def _count(progress: Progress) -> str:
 def _figures(progress: Progress) -> list[str]:
     mean = progress.mean
     reward = "-" if mean is None else f"{mean:.3f}"
-    return [f"reward {reward}", f"errors {progress.errors}", f"tokens {progress.status.tokens:,}"]
+    spent = progress.status.spent
+    cost = [f"cost {dollars(spent.usd)}{'+' * bool(spent.unpriced)}"] if spent.usd else []
+    return [f"reward {reward}", f"errors {progress.errors}", f"tokens {spent.tokens:,}", *cost]
 
 
 def _phases(progress: Progress) -> str:

@@ -50,7 +50,7 @@ def _run(prepare: Callable[[], Evaluation], as_json: bool) -> int:
         summary = {**summary, "path": path}
         print(json.dumps(summary, indent=2) if as_json else report(summary), flush=True)
         if summary["halted_by"]:
-            say(f"Stopped early, since episode after episode failed: {one_line(summary['halted_by'], 900)}")
+            say(f"Stopped early, since {one_line(summary['halted_by'], 900)}")
             status = status or 1
         elif summary["status"] == "done" and summary["errored"]:
             hint = "Retry the errors"

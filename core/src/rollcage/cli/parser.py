@@ -62,8 +62,8 @@ def parse(words: list[str]) -> argparse.Namespace:
             summary = entry.dist.metadata["Summary"] if entry.dist else ""
             commands.add_parser(entry.name, help=(summary or "").replace("%", "%%"))
             parser.known += (entry.name,)
-    if words[:1] == ["serve"]:
-        parser.exit(2, "rollcage: `serve` is a plugin: pip install rollcage-serve\n")
+    if words[:1] in (["serve"], ["view"]):
+        parser.exit(2, f"rollcage: `{words[0]}` is a plugin: pip install rollcage-{words[0]}\n")
     return parser.parse_args(words)
 
 
@@ -107,6 +107,19 @@ def _build() -> "tuple[Parser, argparse._SubParsersAction[Parser]]":
     sub.add_argument("run", metavar="RUN", help="the run's folder")
     sub.add_argument("--format", choices=("tokens",), required=True)
     sub.add_argument("--normalize", action="store_true", help="divide advantages by their group's deviation")
+
+    sub = command("compare", "compare:show", "say whether run B is better than run A, task by task")
+    sub.add_argument("a", metavar="A", help="a run's folder")
+    sub.add_argument("b", metavar="B", help="another")
+    sub.add_argument("--fail-if-worse", action="store_true", help="exit with 1 if the interval is below 0")
+    sub.add_argument("--margin", type=float, default=0, help="the loss that --fail-if-worse tolerates")
+
+    summary = "score a run's stored traces again, into a new run, with no call to the policy"
+    sub = command("rescore", "rescore:rescore", summary, "concurrency")
+    sub.add_argument("run", metavar="RUN", help="the run's folder, which is left as it is")
+    sub.add_argument("tasks", metavar="TASKS", nargs="?", help="the new rewards (default: the run's taskset)")
+    sub.add_argument("-o", "--output", metavar="NEW", help="the new run's folder")
+    sub.add_argument("--failed", action="store_true", help="only the episodes whose grader failed")
 
     sub = command("clean", "clean:clean", "remove the sandboxes that killed runs left", "runtime.id")
     sub.add_argument("run", metavar="RUN", nargs="?", help="only this run's, even from another machine")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rollcage.cli.terminal import duration, one_line
+from rollcage.cli.terminal import dollars, duration, one_line
 
 _SHOWN_CAUSES = 8
 
@@ -23,6 +23,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         basis = f"{_count(summary['scored'], 'episode')} of {_count(summary['scored_tasks'], 'task')}"
         yield "Reward", f"{reward['mean']:.3f}  ({interval}{basis})"
     yield "Pass", "  ".join(_passes(summary))
+    yield "", "  ".join(f"pass^{k} {rate:.3f}" for k, rate in summary["pass_all_k"].items() if k != "1")
     if len(summary["rewards"]) > 1:
         yield "Parts", _figures(summary["rewards"])
     yield "Metrics", _figures(summary["metrics"])
@@ -30,7 +31,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     counts = {
         "not scored": summary["episodes"] - summary["scored"] - summary["errored"] - summary["pending"],
         "awaiting a group reward": summary["pending"],
-        "not run": summary["planned"] - summary["episodes"],
+        "not run": (summary["planned"] or 0) - summary["episodes"],
     }
     others = "".join(f", {count} {name}" for name, count in counts.items() if count)
     yield "Episodes", f"{summary['scored']} scored, {summary['errored']} in error{others}"
@@ -40,8 +41,17 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Tokens", f"{summary['tokens']['input']:,} in, {summary['tokens']['output']:,} out"
     if any((judged := summary["judge_tokens"]).values()):
         yield "Judge", f"{judged['input']:,} tokens in, {judged['output']:,} out"
-    yield "Time", duration(summary["seconds"])
+    yield "Cost", _cost(summary["cost"])
+    yield "Time", duration(summary["seconds"]) if "seconds" in summary else ""
     yield "Run", summary["path"]
+
+
+def _cost(cost: dict[str, Any]) -> str:
+    if cost["usd"] is None:
+        known = f": {dollars(cost['known_usd'])}, and {_count(cost['unpriced_calls'], 'call')} with no price"
+        return "unknown" + known * bool(cost["known_usd"])
+    parts = [f"{dollars(usd)} on {name}" for name in ("judges", "retries") if (usd := cost[f"{name}_usd"])]
+    return dollars(cost["usd"]) + f"  ({', '.join(parts)})" * bool(parts)
 
 
 def _passes(summary: dict[str, Any]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Writing to a terminal. Text from a model, a task or a box must not be able to steer it."""
 
+import math
 import os
 import re
 import sys
@@ -23,6 +24,10 @@ def one_line(text: str, width: int = 400) -> str:
 def say(text: str) -> None:
     with suppress(OSError):  # A closed terminal must not end a run.
         print(inert(text), file=sys.stderr, flush=True)
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.{1 - math.floor(math.log10(usd))}f}"
 
 
 def duration(seconds: float) -> str:

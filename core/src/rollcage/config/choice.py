@@ -1,6 +1,7 @@
 """From a plugin's table to its class and its validated options."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -8,7 +9,7 @@ from typing import Any, get_args
 from rollcage.config.draft import DEFAULT_IDS, OBJECT_ID, Draft, Key, id_of
 from rollcage.config.validation import validate
 from rollcage.errors import UsageError
-from rollcage.plugins import KINDS, Registry, blame, split_file_id
+from rollcage.plugins import ALL_KINDS, Registry, blame, split_file_id
 from rollcage.records.codec import plain
 from rollcage.specs.plugin import Options
 
@@ -25,7 +26,7 @@ class Choice:
     def build(self) -> Any:
         if self.instance is not None:
             return self.instance
-        if missing := sorted(self.cls.__abstractmethods__):
+        if missing := sorted(getattr(self.cls, "__abstractmethods__", ())):
             raise UsageError(f"{self.cls.__name__} must define {', '.join(f'{m}()' for m in missing)}.")
         try:
             plugin = self.cls(self.config) if inspect.signature(self.cls).parameters else self.cls()
@@ -44,15 +45,21 @@ class Choice:
         return bool(split_file_id(self.id)) or self.id.startswith(OBJECT_ID)
 
 
-def choose(key: Key, table: dict[str, Any], draft: Draft, registry: Registry) -> Choice | None:
-    """`key` is the table's place in the config, and ends with its kind."""
-    kind, options = key[-1], dict(table)
+def as_table(plugin: Any) -> dict[str, Any]:
+    return dict(plugin) if isinstance(plugin, Mapping) else {"id": plugin}
+
+
+def choose(
+    key: Key, table: dict[str, Any], draft: Draft, registry: Registry, kind: str = ""
+) -> Choice | None:
+    """`key` is the table's place in the config. By default it ends with the kind."""
+    kind, options = kind or key[-1], dict(table)
     id = options.pop("id", DEFAULT_IDS.get(kind))
     if id is None and kind in ("runtime", "env", "executor") and not options:
         return None
     if (id := id or {"executor": "processes"}.get(kind)) is None:
         raise UsageError(f"'{'.'.join(key)}.id' is missing {draft.place(key)}. {registry.advice(kind)}")
-    base, instance = KINDS[kind].base, None
+    base, instance = ALL_KINDS[kind].base, None
     if isinstance(id, str):
         if id.startswith(OBJECT_ID):
             raise UsageError(f"This run's {kind} was a Python object. Use rc.resume(run, {key[0]}=...).")

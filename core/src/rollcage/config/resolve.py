@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollcage.config.choice import Choice, choose
+from rollcage.config.choice import Choice, as_table, choose
 from rollcage.config.draft import Draft
 from rollcage.config.functions import TABLES, Functions, take_functions
 from rollcage.config.mcp_paths import anchored
-from rollcage.config.roles import Role, resolve_roles
+from rollcage.config.roles import Role, resolve_roles, table_at
 from rollcage.config.settings import Settings
 from rollcage.config.validation import validate
 from rollcage.errors import UsageError
@@ -25,11 +25,13 @@ class RunConfig:
     file: Path | None = None
     roles: dict[str, Role] = field(default_factory=dict)
     functions: Functions = field(default_factory=dict)
+    observers: dict[str, Choice] = field(default_factory=dict)
 
     def dump(self) -> dict[str, Any]:
         tables = {kind: choice.dump() for kind, choice in self.plugins.items()}
         roles = {name: role.dump() for name, role in self.roles.items()}
-        return {**self.settings.model_dump(), **tables, "roles": roles}
+        observers = {name: choice.dump() for name, choice in self.observers.items()}
+        return {**self.settings.model_dump(), **tables, "roles": roles, "observers": observers}
 
     @property
     def choices(self) -> list[Choice]:
@@ -44,7 +46,7 @@ class RunConfig:
 
 def resolve(draft: Draft, registry: Registry, kinds: Collection[str] = KINDS) -> RunConfig:
     """The tables of kinds that are not in `kinds` are ignored, and their plugins need not be installed."""
-    rest = {key: value for key, value in draft.values.items() if key not in (*KINDS, "roles")}
+    rest = {key: value for key, value in draft.values.items() if key not in (*KINDS, "roles", "observers")}
     functions = take_functions(rest, draft, registry)
     settings = validate(Settings, rest, (), draft)
     servers = {name: anchored(name, server, draft) for name, server in settings.mcp.items()}
@@ -66,4 +68,10 @@ def resolve(draft: Draft, registry: Registry, kinds: Collection[str] = KINDS) ->
             inherited = choose(("client",), draft.table("client"), draft, registry)
             assert inherited
             roles[JUDGE].plugins["client"] = inherited
-    return RunConfig(settings, plugins, draft.file.resolve() if draft.file else None, roles, functions)
+    observers = {}
+    for name, given in table_at(draft.values.get("observers", {}), ("observers",), draft).items():
+        table = {"id": name} | as_table(given)
+        if given is not False and "executor" in kinds:
+            observers[name] = choose(("observers", name), table, draft, registry, "observer")
+    file = draft.file.resolve() if draft.file else None
+    return RunConfig(settings, plugins, file, roles, functions, {n: c for n, c in observers.items() if c})

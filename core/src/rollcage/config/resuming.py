@@ -66,12 +66,15 @@ def _plugin_changes(
 def _changes(prefix: str, before: dict[str, Any], after: dict[str, Any], options: Options) -> Iterator[str]:
     free = {name for cls in type(options).__mro__ for name in vars(cls).get("resumable", ())}
     for name, field in type(options).model_fields.items():
-        if isinstance(nested := getattr(options, name), Options) and isinstance(before.get(name), dict):
+        nested = getattr(options, name)
+        if name in free:
+            continue
+        if isinstance(nested, Options) and isinstance(before.get(name), dict):
             yield from _changes(f"{prefix}{name}.", before[name], after[name], nested)
         elif name == "mcp" and not prefix and before.get(name, {}).keys() == nested.keys():
             for key, server in nested.items():
                 yield from _changes(f"mcp.{key}.", before[name][key], after[name][key], server)
-        elif name not in free and name in after:
+        elif name in after:
             # A key that is newer than the run had its default there.
             old = before[name] if name in before else plain(field.get_default(call_default_factory=True))
             if old != after[name]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rollcage.config.choice import Choice, choose
+from rollcage.config.choice import Choice, as_table, choose
 from rollcage.config.draft import Draft
 from rollcage.config.settings import ROLE_KINDS, RoleSettings
 from rollcage.config.validation import validate
@@ -27,7 +27,7 @@ class Role:
 def resolve_roles(
     draft: Draft, registry: Registry, env: Choice | None, *, only_judge: bool
 ) -> dict[str, Role]:
-    given = _table(draft.values.get("roles", {}), ("roles",), draft)
+    given = table_at(draft.values.get("roles", {}), ("roles",), draft)
     defaults: dict[str, Mapping[str, Any]] = {LEAD: {"trainable": True}, **(env.cls.roles if env else {})}
     if only_judge:
         given = {name: table for name, table in given.items() if name == JUDGE}
@@ -40,7 +40,7 @@ def resolve_roles(
     roles = {}
     for name in defaults | given:
         table = dict(defaults.get(name, {}))
-        for key, value in _table(given.get(name, {}), ("roles", name), draft).items():
+        for key, value in table_at(given.get(name, {}), ("roles", name), draft).items():
             if name == LEAD and key != "trainable":
                 raise UsageError(f"Put 'roles.{LEAD}.{key}' at the top of the config, as '{key}'.")
             table[key] = _merged(table.get(key), value, is_plugin=key in ROLE_KINDS)
@@ -52,7 +52,7 @@ def _role(name: str, table: dict[str, Any], draft: Draft, registry: Registry) ->
     plugins = {}
     for kind in ROLE_KINDS:
         if kind in table and (
-            choice := choose(("roles", name, kind), _as_table(table.pop(kind)), draft, registry)
+            choice := choose(("roles", name, kind), as_table(table.pop(kind)), draft, registry)
         ):
             plugins[kind] = choice
     if (client := plugins.get("client")) and (default := (client.instance or client.cls).default_model):
@@ -62,17 +62,13 @@ def _role(name: str, table: dict[str, Any], draft: Draft, registry: Registry) ->
 
 def _merged(default: Any, given: Any, *, is_plugin: bool) -> Any:
     if is_plugin and default is not None:
-        default, given = _as_table(default), _as_table(given)
+        default, given = as_table(default), as_table(given)
         if given.get("id", default.get("id")) != default.get("id"):
             return given
     return {**default, **given} if isinstance(default, Mapping) and isinstance(given, Mapping) else given
 
 
-def _as_table(plugin: Any) -> dict[str, Any]:
-    return dict(plugin) if isinstance(plugin, Mapping) else {"id": plugin}
-
-
-def _table(value: Any, key: tuple[str, ...], draft: Draft) -> dict[str, Any]:
+def table_at(value: Any, key: tuple[str, ...], draft: Draft) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise UsageError(f"'{'.'.join(key)}' {draft.place(key)} must be a table.")
     return dict(value)

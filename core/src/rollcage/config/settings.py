@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from rollcage.records.spent import Spent
 from rollcage.records.task import Task
 from rollcage.specs.mcp_server import McpServer
 from rollcage.specs.plugin import Options
@@ -58,6 +59,25 @@ class Limits(Options):
         return self.model_copy(
             update={k: v for k, v in task.limits.items() if k not in self.model_fields_set}
         )
+
+
+class Budget(Options):
+    """For the whole run, over all its starts. Once it is spent, no episode begins."""
+
+    usd: PositiveFloat | None = None
+    tokens: PositiveInt | None = None
+
+    def problem(self, spent: Spent) -> str:
+        """Why no more may be spent, if that is so."""
+        if self.usd and spent.usd >= self.usd:
+            return f"it has spent ${spent.usd:,.2f}, and budget.usd is {self.usd:g}"
+        if self.tokens and spent.tokens >= self.tokens:
+            return f"it has used {spent.tokens:,} tokens, and budget.tokens is {self.tokens}"
+        if (self.usd or self.tokens) and spent.uncounted:
+            return "the budget cannot be kept, since the endpoint reports no usage"
+        if self.usd and spent.unpriced:
+            return "budget.usd cannot be kept, since the model's price is not known (client.price)"
+        return ""
 
 
 class RoleSettings(Options):
@@ -107,7 +127,7 @@ class RewardOverride(Override):
 
 class Settings(Options):
     resumable = frozenset(
-        {"num_tasks", "rollouts", "concurrency", "retries", "max_error_rate", "pass_threshold"}
+        {"num_tasks", "rollouts", "concurrency", "retries", "max_error_rate", "pass_threshold", "budget"}
     )
 
     model: str | None = None
@@ -119,6 +139,7 @@ class Settings(Options):
     pass_threshold: float = 1.0
     sampling: Sampling = Field(default_factory=Sampling)
     limits: Limits = Field(default_factory=Limits)
+    budget: Budget = Field(default_factory=Budget)
     mcp: dict[str, McpServer] = Field(default_factory=dict)
     rewards: dict[str, RewardOverride] = Field(default_factory=dict)
     metrics: dict[str, Override] = Field(default_factory=dict)

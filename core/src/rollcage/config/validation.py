@@ -64,7 +64,7 @@ def _nearest_key(model: type[BaseModel], prefix: Key, path: Key) -> str:
         model = nested
     known = list(model.model_fields)
     if model is Settings:
-        known += [*KINDS, "roles"]
+        known += [*KINDS, "roles", "observers"]
         if path[-1] == "judge":
             return " Did you mean 'roles.judge'?"
         for table in ("sampling", "limits"):

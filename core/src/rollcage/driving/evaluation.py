@@ -14,20 +14,22 @@ from rollcage.config.draft import OBJECT_ID, draft_for
 from rollcage.config.resolve import RunConfig, resolve
 from rollcage.config.resuming import code_hashes, refuse_changes, stored_draft
 from rollcage.config.secrets import conceal
-from rollcage.config.settings import Limits
+from rollcage.config.settings import Budget, Limits
+from rollcage.driving.observing import Observing
 from rollcage.driving.progress import Progress
 from rollcage.driving.runner import running
 from rollcage.engine.cleaning import sweep
 from rollcage.engine.plan import Plan
-from rollcage.engine.scheduler import Batch, Scheduler
+from rollcage.engine.scheduler import Batch, Runner, Scheduler
 from rollcage.engine.spool import Spool
 from rollcage.errors import StoreError, UsageError
 from rollcage.plugins import Registry
 from rollcage.records.codec import new_id
 from rollcage.records.episode import FORMAT_VERSION, Episode
 from rollcage.records.task import Task
-from rollcage.specs.owners import of_run
+from rollcage.specs.owners import OWNER, labels, of_run
 from rollcage.specs.runtime import Runtime
+from rollcage.store.run import Run
 from rollcage.store.writer import Writer, refuse_existing
 
 
@@ -38,6 +40,7 @@ class Evaluation:
         self._show = show
         self._said: dict[str, None] = {}
         self._writer: Writer | None = None
+        self._observing: list[Observing] = []
         self.has_begun = False
         self._registry = Registry()
         self._plan: Plan
@@ -103,19 +106,23 @@ class Evaluation:
             async with running(plan, run_id, self.path) as runner:
                 writer = self._begin(run_id)
                 self.progress.begin(runner, plan.tasks.count * settings.rollouts)
+                over_budget = _watch(settings.budget, writer, runner)
                 scheduler = Scheduler(
                     agent=runner,
                     concurrency=plan.concurrency,
                     retries=settings.retries,
                     run_id=run_id,
                     on_episode=self._store,
+                    may_spend=lambda: not over_budget(),
                 )
                 async with aclosing(scheduler.run(self._groups(writer))) as groups:
                     async for group in groups:
                         self.progress.group_ended(group.task.key)
-            if scheduler.halted_by and self.progress.done < self.progress.total:
-                halted_by = scheduler.halted_by.message
-            else:
+            if self.progress.done >= self.progress.total:
+                status = "done"
+            elif scheduler.halted_by:
+                halted_by = f"episode after episode failed: {scheduler.halted_by.message}"
+            elif not (halted_by := over_budget() or None):
                 status = "done"
         except asyncio.CancelledError:
             status = "interrupted"
@@ -131,6 +138,7 @@ class Evaluation:
             self.notice(f"Cannot remove the {problem}")
 
     def _begin(self, run_id: str) -> Writer:
+        observers = {name: choice.build() for name, choice in self.config.observers.items()}
         writer = self._writer = self._writer or Writer.create(self.path)
         config, before = self.config.dump(), dict(writer.manifest)
         secrets = {*conceal(config), *self._plan.secrets} - {config["model"]}
@@ -138,6 +146,7 @@ class Evaluation:
         manifest = {
             "version": FORMAT_VERSION,
             "id": run_id,
+            "owner": labels(run_id)[OWNER],
             "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "planned": self._plan.tasks.count * self.config.settings.rollouts,
             "file": before.get("file") or (self.config.file and str(self.config.file)),
@@ -151,7 +160,13 @@ class Evaluation:
         self.has_begun = True
         for text in (f"{'Resumed' if before else 'Started'} run {run_id}", *self._said):
             writer.log(text)
+        self._observing = [Observing(name, observer, self.notice) for name, observer in observers.items()]
+        self._tell("run_started", Run(self.path))
         return writer
+
+    def _tell(self, event: str, subject: object) -> None:
+        for observing in self._observing:
+            observing.tell(event, subject)
 
     def _end(self, status: str, halted_by: str | None) -> None:
         self._plan.close()
@@ -164,13 +179,18 @@ class Evaluation:
                 with suppress(*([] if status == "done" else [StoreError])):
                     seconds = round(self.progress.elapsed, 2)
                     self.summary = writer.finish(status, halted_by=halted_by, seconds=seconds)
+                    self._tell("run_finished", Run(self.path))
         finally:
             writer.close()
+            for observing in self._observing:
+                observing.close()
 
     def _store(self, episode: Episode) -> None:
         assert self._writer
         self._writer.append(episode)
         self.progress.episode_ended(episode)
+        if not (episode.pending and episode.ok):
+            self._tell("episode_finished", episode)
         for error in episode.errors:
             head = f"Task {episode.task.key} #{episode.index}: {error.owner} error: {error.message}"
             self._writer.log(f"{head}\n{error.traceback}".strip())
@@ -231,6 +251,15 @@ class Evaluation:
             for kind, choice in plugins.items():
                 versions |= self._registry.package(kind, choice.id)
         return versions
+
+
+def _watch(budget: Budget, writer: Writer, runner: Runner) -> Callable[[], str]:
+    """A way to ask why no more may be spent."""
+    if not (budget.usd or budget.tokens):
+        return lambda: ""
+    # Earlier calls of unknown cost must not stop a run that has since been given a price.
+    before = writer.index.spent._replace(unpriced=0, uncounted=0)
+    return lambda: budget.problem(before + runner.status().spent)
 
 
 def _same_task(stored: dict[str, Any], now: dict[str, Any]) -> bool:

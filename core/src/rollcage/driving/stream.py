@@ -170,6 +170,8 @@ class AsyncStream:
     def _make_plan(self) -> Plan:
         registry = Registry()
         config = resolve(draft_for(self._source, self._config, registry, self._notice), registry)
+        if config.settings.budget.usd or config.settings.budget.tokens or config.observers:
+            self._notice("A stream ignores `budget` and `observers`, which are for a run folder.")
         return Plan(config, registry, self._notice, endless=True)
 
     def _notice(self, text: str) -> None:

@@ -19,6 +19,7 @@ from rollcage.errors import RolloutError, TaskError, UsageError
 from rollcage.model.session import Model
 from rollcage.plugins import blame
 from rollcage.records.episode import Episode
+from rollcage.records.spent import Spent
 from rollcage.records.task import Task
 from rollcage.records.trace import JUDGE, LEAD, Error, Trace
 from rollcage.specs.client import Client
@@ -29,9 +30,13 @@ from rollcage.specs.env import Env
 class Status:
     phases: dict[str, int] = field(default_factory=dict)
     """How many rollouts are in each."""
-    tokens: int = 0
+    spent: Spent = field(default_factory=Spent)
     trouble: str = ""
     """Why the latest model call is being tried again, until one succeeds."""
+
+    @property
+    def tokens(self) -> int:
+        return self.spent.tokens
 
 
 class Director:
@@ -71,8 +76,8 @@ class Director:
 
     def status(self) -> Status:
         phases = {name: count for name, count in dict(self._stage.phases).items() if count}
-        models = self._models.values()
-        return Status(phases, sum(m.tokens_used for m in models), max(m.endpoint.trouble for m in models))
+        endpoints = {model.endpoint for model in self._models.values()}
+        return Status(phases, sum((e.spent for e in endpoints), Spent()), max(e.trouble for e in endpoints))
 
     async def switch(self, **changes: Any) -> None:
         """Give the policy another `base_url`, `model`, `policy_version` or `default_version`."""

@@ -49,6 +49,8 @@ class Scheduler:
     run_id: str = ""
     on_episode: Callable[[Episode], None] = lambda episode: None
     """Called as an episode ends, and again if a group reward changes it."""
+    may_spend: Callable[[], bool] = lambda: True
+    """Asked before each episode, and before each retry of one."""
     halted_by: Error | None = None
     """Set, and nothing more is started, once several episodes in a row fail as all others would.
 
@@ -129,7 +131,7 @@ class Scheduler:
         while self.halted_by and self._running:
             self._one_ended.clear()
             await self._one_ended.wait()
-        return not self.halted_by
+        return not self.halted_by and self.may_spend()
 
     async def _advance(self, group: Batch, index: int | None) -> bool:
         """Run one episode, and the group rewards if it was the last. Return whether it was."""
@@ -161,6 +163,8 @@ class Scheduler:
                 raise asyncio.CancelledError
             self._streak = self._streak + 1 if error and error.fatal else 0
             self.halted_by = error if self._streak >= FATAL_STREAK else None
+            if error and not self.may_spend():
+                return episode
             if error and error.lost and losses < LOST_BOX_RETRIES and not self.halted_by:
                 losses += 1
                 continue

@@ -9,6 +9,7 @@ from typing import Any
 from rollcage.engine.spool import Spool
 from rollcage.errors import UsageError, suggest
 from rollcage.plugins import blame
+from rollcage.records.fields import dotted, spelling, task_fields
 from rollcage.records.task import Task
 from rollcage.specs.taskset import Taskset
 from rollcage.store.scratch import as_blob, scratch_database
@@ -72,39 +73,23 @@ def _filtered(tasks: Iterator[Task], conditions: dict[str, Any]) -> Iterator[Tas
         yield from tasks
         return
     wanted = {
-        name: {_spelling(value) for value in (values if isinstance(values, list) else [values])}
-        for name, values in _dotted(conditions).items()
+        name: {spelling(value) for value in (values if isinstance(values, list) else [values])}
+        for name, values in dotted(conditions).items()
     }
     known: set[str] = set()
     misses = 0
     for task in tasks:
-        fields = _dotted({**task.info, **dict(task)})
+        fields = task_fields(dict(task))
         if len(known) < 1000:
             known.update(fields)
         known.update(wanted.keys() & fields.keys())
-        if all(name in fields and _spelling(fields[name]) in values for name, values in wanted.items()):
+        if all(name in fields and spelling(fields[name]) in values for name, values in wanted.items()):
             misses = 0
             yield task
         elif (misses := misses + 1) > MAX_UNCOUNTED_TASKS:
             raise UsageError(f"taskset.filter matched none of {MAX_UNCOUNTED_TASKS:,} tasks in a row.")
     for name in wanted.keys() - known:
         raise UsageError(f"No task has the field '{name}', which taskset.filter names.{suggest(name, known)}")
-
-
-def _dotted(table: dict[str, Any], depth: int = 0) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in table.items():
-        if isinstance(value, dict) and depth < 8:
-            flat |= {f"{name}.{inner}": item for inner, item in _dotted(value, depth + 1).items()}
-        else:
-            flat[str(name)] = value
-    return flat
-
-
-def _spelling(value: Any) -> str:
-    """A CSV file's "3" and "TRUE" match the 3 and true of a config."""
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _shuffled(tasks: Iterator[Task], seed: int) -> Iterator[Task]:

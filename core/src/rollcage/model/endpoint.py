@@ -7,6 +7,8 @@ from dataclasses import replace
 from time import monotonic
 
 from rollcage.errors import ContextOverflow, ProviderError, describe
+from rollcage.model.prices import Prices
+from rollcage.records.spent import Spent
 from rollcage.records.trace import Attempt, Call
 from rollcage.specs.client import Client, Completion, Request
 from rollcage.specs.deadline import Deadline
@@ -24,6 +26,8 @@ class Endpoint:
         self._slots = asyncio.Semaphore(limit) if limit else None
         self._closed_until = 0.0
         self._answered = 0
+        self._prices = Prices()
+        self.spent = Spent()
         self._in_flight: list[Client] = []
         self.trouble = ""
         """Why a call is being tried again. It is cleared by the next that succeeds."""
@@ -52,6 +56,7 @@ class Endpoint:
             else:
                 call.seconds, self.trouble = round(monotonic() - started, 4), ""
                 self._answered += 1
+                self._count(completion, client, request.model)
                 if tokens := completion.tokens:
                     version = version or tokens.policy_version or self.default_version
                     completion.tokens = tokens.model_copy(update={"policy_version": version})
@@ -84,6 +89,12 @@ class Endpoint:
 
     def uses(self, client: Client) -> bool:
         return client is self.client or client in self._in_flight
+
+    def _count(self, completion: Completion, client: Client, model: str) -> None:
+        usage = completion.usage
+        if usage and (usd := self._prices.of(usage, client, completion.model, model)) is not None:
+            usage = completion.usage = usage.model_copy(update={"usd": round(usd, 12)})
+        self.spent += Spent.of(vars(usage) if usage else None)
 
     async def _take_turn(self) -> None:
         while True:

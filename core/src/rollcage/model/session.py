@@ -30,7 +30,6 @@ class Model:
     sampling: dict[str, Any] = field(default_factory=dict)
     max_turns: int = 100
     max_tokens: int | None = None
-    tokens_used: int = 0
 
 
 class Hooks(Protocol):
@@ -228,7 +227,6 @@ class ModelSession:
         self._turns += 1
         if usage := completion.usage:
             self._tokens += usage.input + usage.output
-            model.tokens_used += usage.input + usage.output
         elif model.max_tokens:
             trace.warn("limits.tokens is not enforced: the endpoint reports no usage")
 

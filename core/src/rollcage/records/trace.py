@@ -37,6 +37,8 @@ class Usage(Value):
     cached: Sparse[int] = 0
     cache_write: Sparse[int] = 0
     reasoning: Sparse[int] = 0
+    usd: Maybe[float] = None
+    """None if it is not known."""
 
 
 class Tokens(Value):
@@ -183,5 +185,6 @@ class Trace(Record):
 
     @property
     def usage(self) -> Usage:
-        counts = [call.usage for call in self.calls if call.usage]
-        return Usage(**{name: sum(getattr(usage, name) for usage in counts) for name in Usage.model_fields})
+        counts = [dict(call.usage or Usage()) for call in self.calls if call.reply is not None or call.usage]
+        known = (name for name in Usage.model_fields if all(usage[name] is not None for usage in counts))
+        return Usage(**{name: sum(usage[name] for usage in counts) for name in known})

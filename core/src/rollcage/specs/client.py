@@ -3,11 +3,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from rollcage.records.messages import Message, ToolSpec
 from rollcage.records.trace import Finish, Tokens, Usage
-from rollcage.specs.plugin import Plugin
+from rollcage.specs.plugin import Options, Plugin
 
 
 @dataclass(slots=True, kw_only=True)
@@ -74,16 +74,27 @@ class Completion:
     """The reply's body, if the request was passed through untranslated."""
 
 
+class Price(Options):
+    """Dollars for a million tokens. Cached ones cost as much as other input, unless they are given."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
 class Client(Plugin):
     """Gets one completion from a model. Limits, retries and recording are the core's work."""
 
     class Config(Plugin.Config):
-        resumable = frozenset({"retries", "max_concurrent"})
+        resumable = frozenset({"retries", "max_concurrent", "price"})
         divided = frozenset({"max_concurrent"})
 
         retries: NonNegativeInt = 5
         max_concurrent: PositiveInt | None = None
         """The most calls in flight. Time in the queue is not the agent's."""
+        price: Price | None = None
+        """For calls whose cost the provider does not report."""
 
     default_model: str | None = None
     """The model to use when the user names none."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rollcage.specs.env import Env
     from rollcage.specs.executor import Executor
     from rollcage.specs.harness import Harness
+    from rollcage.specs.observer import Observer
     from rollcage.specs.runtime import Runtime
     from rollcage.specs.taskset import Taskset
 
@@ -51,6 +52,11 @@ def rollcage_env() -> "type[Env] | None":
 @hookspec(firstresult=True)
 def rollcage_executor() -> "type[Executor] | None":
     """Return the Executor subclass of a module in the group `rollcage.executors`."""
+
+
+@hookspec(firstresult=True)
+def rollcage_observer() -> "type[Observer] | None":
+    """Return the Observer subclass of a module in the group `rollcage.observers`."""
 
 
 @hookspec(firstresult=True)

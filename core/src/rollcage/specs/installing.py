@@ -91,6 +91,11 @@ class Installation:
         """For `Runtime.build_key`. It is None if there is nothing to install."""
         return (spec.packages, spec.install, _settings(spec)) if spec.packages or spec.install else None
 
+    @staticmethod
+    def without(spec: BoxSpec) -> BoxSpec:
+        """The spec of the image to install on."""
+        return spec.model_copy(update={"packages": (), "install": None})
+
     def digest(self, base: str) -> str:
         """Names the result of installing on `base`."""
         digest = hashlib.sha256(os.fsencode(base))

@@ -32,6 +32,16 @@ def is_dead(found: Mapping[str, str]) -> bool:
         return False
 
 
+def is_running(owner: object) -> bool:
+    """Whether that process is alive on this machine. It is false where that cannot be known."""
+    *place, pid, start = ["", "", *str(owner).split("-")][-5:]
+    return tuple(place) == _place() and pid.isdecimal() and _start(int(pid)) == start
+
+
+def pid_of(owner: str) -> int:
+    return int(owner.split("-")[3])
+
+
 def _place() -> tuple[str, str, str]:
     namespace = ""
     with suppress(OSError):

@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 from rollcage.errors import UsageError
 from rollcage.records.codec import loads
 from rollcage.records.episode import FORMAT_VERSION
+from rollcage.records.spent import Spent
 from rollcage.records.trace import JUDGE
 from rollcage.store.scratch import as_blob, scratch_database
+
+_NOTHING = tuple(Spent())
 
 
 class Entry(NamedTuple):
@@ -27,9 +30,17 @@ class Entry(NamedTuple):
     errors: list[tuple[str, str]]
     stops: list[str]
     warnings: list[str]
-    input_tokens: int
-    output_tokens: int
-    judge_tokens: tuple[int, int]
+    key: str
+    id: str
+    spent: Any
+    """The fields of a `Spent`, as the next two are."""
+    judges: Any
+    retries: Any
+    """What the attempts that this one replaced cost."""
+
+    @property
+    def total(self) -> Spent:
+        return Spent(*self.spent) + Spent(*self.judges) + Spent(*self.retries)
 
     @property
     def is_finished(self) -> bool:
@@ -42,21 +53,24 @@ class Index:
         self._database = scratch_database(
             "entries (key BLOB, number INT, offset INT, entry BLOB, PRIMARY KEY (key, number)) WITHOUT ROWID"
         )
+        self._lines = 0
         self.end = 0
         """Where the last whole line ends."""
 
     def scan(self, path: Path, notice: Callable[[str], None]) -> None:
-        """Read a file of episodes. A damaged line is reported and skipped; a torn last line is left out."""
+        """Read what is new in a file. A damaged line is reported and skipped; a torn last one is left out."""
         with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
+            file.seek(self.end)
+            for line in file:
                 try:
                     self.add(line)
                 except (ValueError, LookupError, TypeError, AttributeError):
                     if not line.endswith(b"\n"):
                         break
                     if line.strip():
-                        notice(f"Skipped line {number} of {path}, which is not an episode.")
+                        notice(f"Skipped line {self._lines + 1} of {path}, which is not an episode.")
                     self.end += len(line)
+                self._lines += line.endswith(b"\n")
 
     def add(self, line: bytes) -> Entry:
         """Take note of the next line of the file."""
@@ -66,8 +80,13 @@ class Index:
                 f"This run has format version {episode['version']}. Upgrade Rollcage to read it."
             )
         entry = _entry(episode, self.end, len(line))
-        row = (as_blob(episode["task"]["key"]), entry.number, entry.offset, marshal.dumps(tuple(entry)))
-        self._database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+        if not self._put("IGNORE", entry):
+            query = "SELECT entry FROM entries WHERE key = ? AND number = ?"
+            (row,) = self._database.execute(query, (as_blob(entry.key), entry.number)).fetchone()
+            old = Entry._make(marshal.loads(row))
+            # With the same id, it is the same attempt, stored again with its group rewards.
+            entry = entry._replace(retries=old.retries if old.id == entry.id else tuple(old.total))
+            self._put("REPLACE", entry)
         self.end += len(line)
         return entry
 
@@ -80,6 +99,16 @@ class Index:
         query = f"SELECT key, entry FROM entries ORDER BY {first}key, number"
         for _, rows in groupby(self._database.execute(query), itemgetter(0)):
             yield [Entry._make(marshal.loads(entry)) for _, entry in rows]
+
+    @property
+    def spent(self) -> Spent:
+        return sum((entry.total for group in self.groups() for entry in group), Spent())
+
+    def _put(self, on_conflict: str, entry: Entry) -> int:
+        row = (as_blob(entry.key), entry.number, entry.offset, marshal.dumps(tuple(entry)))
+        return self._database.execute(
+            f"INSERT OR {on_conflict} INTO entries VALUES (?, ?, ?, ?)", row
+        ).rowcount
 
     def close(self) -> None:
         self._database.close()
@@ -99,11 +128,14 @@ def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
         [(error["owner"], error["message"]) for error in episode["errors"]],
         [trace["stop"] for trace in traces[:1]],
         [warning for trace in traces for warning in trace.get("warnings", ())],
-        *_tokens([trace for trace in traces if trace.get("role") != JUDGE]),
-        _tokens([trace for trace in traces if trace.get("role") == JUDGE]),
+        episode["task"]["key"],
+        episode["id"],
+        _spent([trace for trace in traces if trace.get("role") != JUDGE]),
+        _spent([trace for trace in traces if trace.get("role") == JUDGE]),
+        _NOTHING,
     )
 
 
-def _tokens(traces: list[dict[str, Any]]) -> tuple[int, int]:
-    usages = [call["usage"] for trace in traces for call in trace.get("calls", ()) if call.get("usage")]
-    return sum(usage["input"] for usage in usages), sum(usage["output"] for usage in usages)
+def _spent(traces: list[dict[str, Any]]) -> tuple[Any, ...]:
+    calls = (call for trace in traces for call in trace.get("calls", ()) if call.get("reply") is not None)
+    return tuple(sum((Spent.of(call.get("usage")) for call in calls), Spent())) if traces else _NOTHING

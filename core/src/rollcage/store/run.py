@@ -1,31 +1,47 @@
 """Reading a run folder. It imports no plugin, and is safe while the run is still being written."""
 
 import logging
+import math
 import os
-from collections.abc import Iterator
-from contextlib import closing, suppress
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rollcage.errors import UsageError
+from pydantic import ValidationError
+
+from rollcage.errors import UsageError, suggest
 from rollcage.records.codec import loads
 from rollcage.records.episode import FORMAT_VERSION, Episode
+from rollcage.records.fields import spelling, task_fields
 from rollcage.records.samples import Group
-from rollcage.store.index import Index
+from rollcage.records.task import StoredTask
+from rollcage.specs.owners import is_running
+from rollcage.store.comparison import compare, differences
+from rollcage.store.index import Entry, Index
 from rollcage.store.summary import summarise
 
 MANIFEST, EPISODES, SUMMARY, LOG = "run.json", "episodes.jsonl", "summary.json", "run.log"
+MAX_VALUES = 10_000
 
 
 class Run:
-    """A run folder."""
+    """A run folder. While it is being written, each call sees what has been added since the last."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self._manifest = read_manifest(self.path)
+        self._kept: Index | None = None
+        self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, (self.path,)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -35,10 +51,57 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """What summary.json holds. For a run that is live or was killed, it is worked out afresh."""
-        with suppress(OSError, ValueError):
-            return dict(loads((self.path / SUMMARY).read_bytes()))
-        with closing(self._index()) as index:
-            return summary_of(self._manifest, index, "unfinished")
+        with suppress(OSError, ValueError, TypeError):
+            if "cost" in (stored := dict(loads((self.path / SUMMARY).read_bytes()))):
+                return stored
+        self._manifest = read_manifest(self.path)
+        is_live = "owner" in self._manifest and is_running(self._manifest["owner"])
+        with self._indexed() as index:
+            return summary_of(self._manifest, index, "running" if is_live else "unfinished")
+
+    def summary_by(self, field: str) -> dict[str, dict[str, Any]]:
+        """A summary for each value of a task's field, or of a key of its `info`.
+
+        A task with a list there counts under each item.
+        """
+        keys: dict[str, list[str]] = {}
+        known: set[str] = set()
+        with self._indexed() as index, self._reader() as read:
+            for first, *_ in index.groups():
+                fields = task_fields(read(first)["task"])
+                known.update(fields if len(known) < 1000 or field in fields else ())
+                for value in dict.fromkeys(map(spelling, _listed(fields.get(field)))):
+                    keys.setdefault(value, []).append(first.key)
+                if len(keys) > MAX_VALUES:
+                    raise UsageError(
+                        f"The field '{field}' has over {MAX_VALUES:,} values, which is the limit."
+                    )
+            if keys and field not in known:
+                hint = suggest(field, known) or f" The fields: {', '.join(sorted(known)[:40])}."
+                raise UsageError(f"No task has the field '{field}'.{hint}")
+            threshold = self.config.get("pass_threshold", 1.0)
+            return {
+                value: summarise(map(index.group, keys[value]), threshold)
+                for value in sorted(keys, key=_in_order)
+            }
+
+    def compare(self, other: "Run") -> dict[str, Any]:
+        """This run as A against another as B, as `rollcage compare --json` prints it."""
+        result: dict[str, Any] = {"a": str(self.path), "b": str(other.path)}
+        # Two threads that compare the same two runs both ways must not wait for each other.
+        one, two = sorted((self, other), key=id)
+        with (
+            one._lock,
+            two._lock,
+            self._indexed() as first,
+            other._indexed() as second,
+            self._reader() as read,
+        ):
+            result |= compare(first, second, self.config.get("pass_threshold", 1.0))
+            for task in (*result["flipped"], *result["moved"]):
+                stored = StoredTask.model_validate(read(first.group(task["key"])[0])["task"])
+                task["prompt"] = stored.messages[-1].text[:200]
+        return result | {"config": list(differences(self.config, other.config))}
 
     def episodes(self) -> Iterator[Episode]:
         """The episodes that count, group by group: the newest for each task and index."""
@@ -50,20 +113,55 @@ class Run:
         for episodes in map(list, self._by_task()):
             yield Group(task=episodes[0].task, episodes=episodes)
 
-    def _by_task(self) -> Iterator[Iterator[Episode]]:
-        with closing(self._index()) as index, (self.path / EPISODES).open("rb") as file:
-            for group in index.groups(in_file_order=True):
-                yield (
-                    Episode.model_validate(loads(os.pread(file.fileno(), e.length, e.offset))) for e in group
-                )
+    def group(self, key: str) -> Group | None:
+        """Those of one task, if the run has any."""
+        with self._indexed() as index, self._reader() as read:
+            episodes = [self._episode(read(entry)) for entry in index.group(key)]
+        return Group(task=episodes[0].task, episodes=episodes) if episodes else None
 
-    def _index(self) -> Index:
-        index = Index()
+    def _by_task(self) -> Iterator[Iterator[Episode]]:
+        # An index of its own, which no other call changes while this goes through it.
+        with closing(self._scanned(Index())) as index, self._reader() as read:
+            for group in index.groups(in_file_order=True):
+                yield (self._episode(read(entry)) for entry in group)
+
+    def _episode(self, stored: dict[str, Any]) -> Episode:
+        try:
+            return Episode.model_validate(stored)
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"]))
+            raise UsageError(
+                f"The episode {stored['id']} in {self.path / EPISODES} has a bad '{place}'."
+            ) from None
+
+    @contextmanager
+    def _reader(self) -> Iterator[Callable[[Entry], dict[str, Any]]]:
+        with (self.path / EPISODES).open("rb") as file:
+            yield lambda entry: loads(os.pread(file.fileno(), entry.length, entry.offset))
+
+    @contextmanager
+    def _indexed(self) -> Iterator[Index]:
+        with self._lock:
+            if not self._kept:
+                self._kept = Index()
+                weakref.finalize(self, self._kept.close)
+            yield self._scanned(self._kept)
+
+    def _scanned(self, index: Index) -> Index:
         try:
             index.scan(self.path / EPISODES, logging.getLogger("rollcage").warning)
         except OSError as error:
             raise UsageError(f"Cannot read {self.path / EPISODES}: {error.strerror}.") from None
         return index
+
+
+def _listed(value: Any) -> list[Any]:
+    return ["(none)"] if value in (None, "", []) else value if isinstance(value, list) else [value]
+
+
+def _in_order(value: str) -> tuple[float, str]:
+    """Numbers by size, and then the rest."""
+    return (float(value) if re.fullmatch(r"-?\d+(\.\d+)?", value) else math.inf, value)
 
 
 def summary_of(manifest: dict[str, Any], index: Index, status: str) -> dict[str, Any]:

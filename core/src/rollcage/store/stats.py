@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from rollcage.store.student import t_quantile
+
 _Z = 1.959963984540054
 
 
@@ -51,13 +53,22 @@ class Rewards:
         return {"mean": mean, "low": min(low, mean), "high": max(high, mean)}
 
     def pass_at_k(self) -> dict[str, float]:
-        """The unbiased estimate for k = 1, 2, 4 and so on, over the tasks with at least k scores."""
-        result = {}
-        for k in self._ks():
-            enough = [(size, passed, tasks) for (size, passed), tasks in self._passes.items() if size >= k]
-            misses = sum(t * (math.comb(size - passed, k) / math.comb(size, k)) for size, passed, t in enough)
-            result[str(k)] = 1 - misses / sum(tasks for *_, tasks in enough)
-        return result
+        """The chance that any of k rollouts passes, for k = 1, 2, 4 and so on."""
+        return {str(k): 1 - self._all_of(k, passing=False) for k in self._ks()}
+
+    def pass_all_k(self) -> dict[str, float]:
+        """The chance that all k pass, which is written pass^k."""
+        return {str(k): self._all_of(k, passing=True) for k in self._ks()}
+
+    def _all_of(self, k: int, *, passing: bool) -> float:
+        """The unbiased estimate, over the tasks with at least k scores."""
+        enough = [
+            (size, passed if passing else size - passed, tasks)
+            for (size, passed), tasks in self._passes.items()
+            if size >= k
+        ]
+        chances = (tasks * (math.comb(alike, k) / math.comb(size, k)) for size, alike, tasks in enough)
+        return sum(chances) / sum(tasks for *_, tasks in enough)
 
     def pass_at_k_tasks(self) -> dict[str, int]:
         return {str(k): sum(n for (size, _), n in self._passes.items() if size >= k) for k in self._ks()}
@@ -80,11 +91,3 @@ def _wilson(mean: float, variance: float, tasks: int) -> tuple[float, float]:
     centre = (mean + pull / 2) / (1 + pull)
     half = math.sqrt(pull * mean * (1 - mean) + pull * pull / 4) / (1 + pull)
     return max(centre - half, 0.0), min(centre + half, 1.0)
-
-
-def t_quantile(freedom: int) -> float:
-    """The 97.5th percentile of Student's t, by a series that is good to 0.01 % from 5 degrees on."""
-    if freedom < 5:
-        return (12.7062, 4.3027, 3.1824, 2.7764)[freedom - 1]
-    terms = (_Z, 2.372271, 2.822499, 2.555850, 1.589534, 0.732898)
-    return math.fsum(term / freedom**power for power, term in enumerate(terms))

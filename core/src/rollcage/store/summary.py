@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rollcage.records.episode import FORMAT_VERSION
+from rollcage.records.spent import Spent
 from rollcage.store.index import Entry
 from rollcage.store.stats import Rewards
 
@@ -18,16 +19,17 @@ def summarise(groups: Iterable[list[Entry]], pass_threshold: float) -> dict[str,
     errors, warnings = _Causes(), _Causes()
     stops: Counter[str] = Counter()
     counts = dict.fromkeys(("tasks", "episodes", "errored", "pending"), 0)
-    tokens, judge_tokens = {"input": 0, "output": 0}, {"input": 0, "output": 0}
+    agents = judges = retries = Spent()
     for group in groups:
         counts["tasks"] += 1
         scores = []
         for entry in group:
             counts["episodes"] += 1
-            tokens["input"] += entry.input_tokens
-            tokens["output"] += entry.output_tokens
-            judge_tokens["input"] += entry.judge_tokens[0]
-            judge_tokens["output"] += entry.judge_tokens[1]
+            agents += entry.spent
+            if any(entry.judges):
+                judges += entry.judges
+            if any(entry.retries):
+                retries += entry.retries
             for stop in entry.stops:
                 stops[stop] += 1
             for warning in entry.warnings:
@@ -50,15 +52,24 @@ def summarise(groups: Iterable[list[Entry]], pass_threshold: float) -> dict[str,
         "scored_tasks": rewards.tasks,
         "reward": rewards.interval(),
         "pass_at_k": rewards.pass_at_k(),
+        "pass_all_k": rewards.pass_all_k(),
         "pass_at_k_tasks": rewards.pass_at_k_tasks(),
         "rewards": parts.means(),
         "metrics": metrics.means(),
         "stops": dict(stops.most_common()),
         "errors": errors.ranked(),
         "warnings": [{"message": w["message"], "count": w["count"]} for w in warnings.ranked()],
-        "tokens": tokens,
-        "judge_tokens": judge_tokens,
+        "tokens": {"input": agents.input, "output": agents.output},
+        "judge_tokens": {"input": judges.input, "output": judges.output},
+        "retried_tokens": {"input": retries.input, "output": retries.output},
+        "cost": _cost(agents + judges + retries)
+        | {"judges_usd": _cost(judges)["usd"], "retries_usd": _cost(retries)["usd"]},
     }
+
+
+def _cost(spent: Spent) -> dict[str, Any]:
+    known = round(spent.usd, 9)
+    return {"usd": None if spent.unpriced else known, "known_usd": known, "unpriced_calls": spent.unpriced}
 
 
 class _Means:

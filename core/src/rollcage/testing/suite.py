@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 import pytest
 
-from rollcage.config.choice import Choice, resolve
+from rollcage.config.choice import Choice
 from rollcage.config.draft import Draft
+from rollcage.config.resolve import resolve
 from rollcage.errors import UsageError
 from rollcage.plugins import Registry
 from rollcage.records.codec import dumps, loads, new_id

@@ -22,6 +22,7 @@ from rollcage.engine.usercode import UserCode
 from rollcage.errors import RollcageError, StoreError, TaskError, describe
 from rollcage.records.codec import loads
 from rollcage.records.episode import Episode
+from rollcage.records.spent import Spent
 from rollcage.records.task import Task
 from rollcage.records.trace import JUDGE, Trace
 from rollcage.specs.deadline import Deadline, Expired
@@ -45,14 +46,14 @@ class _Seat:
     is_reserved: bool = False
     is_abandoned: bool = False
     status: Status = field(default_factory=Status)
-    earlier_tokens: int = 0
+    spent_earlier: Spent = field(default_factory=Spent)
 
 
 class Pool:
     def __init__(self, plan: Plan, executor: Executor, orders: Orders) -> None:
         self.behaviour = plan.behaviour
         self._code = UserCode(plan.notice)
-        judge = plan.parts[JUDGE].model() if JUDGE in plan.parts else None
+        judge = self._judge = plan.parts[JUDGE].model() if JUDGE in plan.parts else None
         self.scorer = Scorer(plan.behaviour, self._code, plan.config.settings.limits.scoring_seconds, judge)
         self._executor, self._orders, self._notice = executor, orders, plan.notice
         self._seats = [_Seat() for _ in range(orders.workers)]
@@ -80,9 +81,10 @@ class Pool:
 
     def status(self) -> Status:
         parts = [seat.status for seat in self._seats]
-        tokens = sum(seat.earlier_tokens + seat.status.tokens for seat in self._seats)
+        spent = self._judge.endpoint.spent if self._judge else Spent()
+        spent = sum((seat.spent_earlier + seat.status.spent for seat in self._seats), spent)
         return Status(
-            dict(sum((Counter(p.phases) for p in parts), Counter())), tokens, max(p.trouble for p in parts)
+            dict(sum((Counter(p.phases) for p in parts), Counter())), spent, max(p.trouble for p in parts)
         )
 
     async def switch(self, **changes: Any) -> None:
@@ -156,6 +158,8 @@ class Pool:
         if result is None:
             raise WorkerLost("it is shutting down")
         self._keep_files(result[1])
+        if seat.remote is remote:  # A budget needs it before the next episode starts.
+            seat.status.spent = max(seat.status.spent, result[2])
         return bytes(result[0])
 
     def _keep_files(self, files: dict[str, bytes]) -> None:
@@ -192,7 +196,7 @@ class Pool:
                 seat.remote = None
             self.has_lost_workers = True
             self._notice("A worker died. Its episodes run again, and a new one takes its place.")
-            seat.earlier_tokens, seat.status = seat.earlier_tokens + seat.status.tokens, Status()
+            seat.spent_earlier, seat.status = seat.spent_earlier + seat.status.spent, Status()
             await remote.close()
             for _ in range(MAX_LOSSES):
                 try:

@@ -50,17 +50,18 @@ class Shipment:
 def pack(plan: Plan, *, shares_files: bool) -> Shipment:
     """Call it before the plugins start, while they hold no connection."""
     plugins = {kind: choice for kind, choice in plan.config.plugins.items() if kind != "executor"}
-    own = [choice for choice in replace(plan.config, plugins=plugins).choices if choice.is_users_own]
+    config = replace(plan.config, plugins=plugins, observers={})
+    own = [choice for choice in config.choices if choice.is_users_own]
     ids = [*(choice.id for choice in own), *map(str, plan.config.function_files)]
     modules = {name: m for name, m in sys.modules.items() if name.startswith("rollcage_file_")}
     files = {name: str(Path(m.__file__ or "").resolve()) for name, m in modules.items()}
     files = {name: path for name, path in files.items() if any(id.startswith(path) for id in ids)}
     loaded = plugins | {"taskset": replace(plugins["taskset"], instance=plan.taskset)}
     try:
-        shipment = Shipment(files, cloudpickle.dumps(replace(plan.config, plugins=loaded)), True)
+        shipment = Shipment(files, cloudpickle.dumps(replace(config, plugins=loaded)), True)
     except Exception:  # It holds a lock or a connection, so each worker makes its own.
         try:
-            shipment = Shipment(files, cloudpickle.dumps(replace(plan.config, plugins=plugins)), False)
+            shipment = Shipment(files, cloudpickle.dumps(config), False)
         except Exception as error:
             raise UsageError(f"A plugin cannot be sent to workers: {describe(error)}.") from None
     shipment.import_path = [os.path.abspath(folder) for folder in sys.path]

@@ -15,6 +15,7 @@ from rollcage.engine.plan import Plan
 from rollcage.errors import RollcageError, UsageError, describe
 from rollcage.plugins import Registry
 from rollcage.records.codec import dumps
+from rollcage.records.spent import Spent
 from rollcage.specs import owners
 from rollcage.workers.shipping import Shipment, divided
 
@@ -72,8 +73,10 @@ class Worker:
         await stack.enter_async_context(plan.started(orders.run_id, self._folder))
         self._director = await stack.enter_async_context(aclosing(Director(plan, self._folder)))
 
-    async def _run(self, number: int, task: bytes, index: int) -> tuple[bytes, dict[str, bytes]] | None:
-        """The episode, and its artifacts if they must be sent. None if it was cancelled."""
+    async def _run(
+        self, number: int, task: bytes, index: int
+    ) -> tuple[bytes, dict[str, bytes], Spent] | None:
+        """The episode, its artifacts if they must be sent, and the total so far. None if it was cancelled."""
         if number in self._cancelled:
             self._cancelled.remove(number)
             return None
@@ -90,7 +93,7 @@ class Worker:
                 found = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
                 files |= {str(path.relative_to(self._folder)): path.read_bytes() for path in found}
                 shutil.rmtree(folder, ignore_errors=True)
-        return dumps(episode), files
+        return dumps(episode), files, self._director.status().spent
 
     async def _cancel(self, number: int) -> None:
         if number in self._running:

@@ -83,3 +83,12 @@ def whole_characters(text: str) -> str:
 
 def is_text(message: Message) -> bool:
     return isinstance(message.content, str) or all(isinstance(part, Text) for part in message.content)
+
+
+def reported_cost(usage: Json) -> float | None:
+    """Dollars, as OpenRouter gives them. With the user's own key, its `cost` is only its fee."""
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    parts: list[Any] = [usage.get("cost"), upstream]
+    return (
+        float(sum(parts)) if all(type(part) in (int, float) and 0 <= part < 1e9 for part in parts) else None
+    )

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from collections.abc import Hashable
 from pathlib import Path
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from pydantic import Field
 import rollcage as rc
 from rollcage_bubblewrap import images
 from rollcage_bubblewrap.box import BubbleBox
+from rollcage_bubblewrap.installs import installed
 from rollcage_bubblewrap.launcher import Launcher
 from rollcage_bubblewrap.roots import Root, folder_root, host_root
 
@@ -28,7 +30,16 @@ class Bubblewrap(rc.Sandbox):
         """Whether to run an image that has an ENTRYPOINT or a USER without them."""
 
     config: Config
-    supports = frozenset({"image", "dockerfile", "workdir", "user", "env", "network"}) | _UNLIMITED
+    supports = _UNLIMITED | {
+        "image",
+        "dockerfile",
+        "packages",
+        "install",
+        "workdir",
+        "user",
+        "env",
+        "network",
+    }
 
     def __init__(self, config: Config | None = None, /, **options: object) -> None:
         super().__init__(config, **options)
@@ -62,10 +73,12 @@ class Bubblewrap(rc.Sandbox):
                 raise rc.UsageError(f"runtime.mounts names {mount}, which does not exist.")
         self._launcher = await Launcher.find(mounts, run.private, self.config.host_network)
 
-    def build_key(self, spec: rc.BoxSpec) -> str | None:
-        return spec.image or spec.dockerfile
+    def build_key(self, spec: rc.BoxSpec) -> Hashable:
+        return spec.image or spec.dockerfile, rc.Installation.key(spec)
 
     async def build(self, spec: rc.BoxSpec) -> Root:
+        if rc.Installation.key(spec):
+            return await installed(await self.built(rc.Installation.without(spec)), spec, self._launcher)
         if spec.image == "host":
             return await asyncio.to_thread(host_root)
         if spec.image and images.is_folder(spec.image):

@@ -30,7 +30,9 @@ class BubbleBox(rc.RelayBox):
             await self.attach(
                 await rc.HostProcess.start(argv, env=env, pass_fds=[info.fileno()], watched=False)
             )
-            self._host_pid = json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"]
+            self.host_pid = json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"]
+        for start in range(0, len(root.removed), 200):
+            await self.run(["rm", "-rf", "--", *root.removed[start : start + 200]])
         await self.set_network(self.spec.setup_network or rc.Network())
 
     async def set_network(self, network: rc.Network) -> None:
@@ -47,7 +49,7 @@ class BubbleBox(rc.RelayBox):
 
     async def start_sealed(self, words: Sequence[str]) -> rc.Process | None:
         kit = self._launcher.kit
-        program, *arguments = kit.argv(str(kit.folder), [f"enter={self._host_pid}", *words])
+        program, *arguments = kit.argv(str(kit.folder), [f"enter={self.host_pid}", *words])
         if "--library-path" not in arguments:
             return None
         # The box can come by the file that this process runs. It must be a copy, and not the host's.

@@ -32,6 +32,8 @@ class Root:
     options: list[str] = field(default_factory=list)
     """More for bubblewrap, after those."""
     shows_host: tuple[str, ...] = ()
+    removed: list[str] = field(default_factory=list)
+    """What the topmost layer deletes. Each box does that itself, as not every cache can hold a whiteout."""
 
 
 def folder_root(folder: Path, config: Mapping[str, Any]) -> Root:

@@ -43,7 +43,7 @@ class Docker(rc.Sandbox):
 
     config: Config
     supports = _UNENFORCED | {
-        *("image", "dockerfile", "compose", "workdir", "user", "env", "network"),
+        *("image", "dockerfile", "compose", "packages", "install", "workdir", "user", "env", "network"),
         *("cpus", "memory_mb", "pids", "gpus"),
     }
 
@@ -68,7 +68,9 @@ class Docker(rc.Sandbox):
         self._images = Images(engine)
 
     def build_key(self, spec: rc.BoxSpec) -> Hashable:
-        return spec.model_dump_json() if spec.compose else (spec.image, spec.image or spec.dockerfile)
+        if spec.compose:
+            return spec.model_dump_json()
+        return spec.image, spec.image or spec.dockerfile, rc.Installation.key(spec)
 
     async def build(self, spec: rc.BoxSpec) -> str | dict[str, Any]:
         if spec.compose:
@@ -76,9 +78,13 @@ class Docker(rc.Sandbox):
                 resolved = await in_thread(partial(self._resolve, self._fitted(spec)))
             except rc.UsageError as error:
                 raise rc.BoxError(str(error), retryable=False) from None
-            return await with_images(resolved, self._images)
+            project = await with_images(resolved, self._images)
+            main = project["services"]["main"]
+            main["image"] = await self._images.installed(main["image"], spec)
+            return project
         dockerfile = Path(os.path.abspath(spec.dockerfile or ""))
-        return await self._images.get(spec.image or Recipe(dockerfile, dockerfile.parent))
+        image = await self._images.get(spec.image or Recipe(dockerfile, dockerfile.parent))
+        return await self._images.installed(image, spec)
 
     async def open(self, spec: rc.BoxSpec) -> rc.Box:
         assert self._site, "the runtime has not started"

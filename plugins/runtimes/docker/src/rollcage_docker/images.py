@@ -56,7 +56,25 @@ class Images:
             tag = await in_thread(source.tag)
         except OSError as error:
             raise rc.BoxError(f"cannot build {source.dockerfile}: {error}", retryable=False) from None
-        return await self._ensure(tag, partial(self._build, source, tag))
+        return await self._ensure(tag, partial(self._build, source, tag, f"cannot build {source.dockerfile}"))
+
+    async def installed(self, image: str, spec: rc.BoxSpec) -> str:
+        """The name of that image with the spec's packages and script installed."""
+        if not rc.Installation.key(spec):
+            return image
+        installation = rc.Installation(spec)
+        base = await self._engine.call(self._engine.api.inspect_image, image)
+        tag = f"rollcage-install:{installation.digest(base['Id'])}"
+
+        async def install() -> None:
+            with installation.dockerfile(image, (base["Config"] or {}).get("User") or "") as path:
+                try:
+                    await self._build(Recipe(path, path.parent), tag, f"on the image {image}")
+                except rc.BoxError as error:
+                    raise installation.failure(str(error)) from None
+
+        async with installation.locked(base["Id"]):
+            return await self._ensure(tag, install)
 
     async def _ensure(self, name: str, obtain: Callable[[], Awaitable[None]]) -> str:
         async with self._locks.setdefault(name, asyncio.Lock()):  # Tasks in two folders can share an image.
@@ -69,8 +87,7 @@ class Images:
     async def _pull(self, name: str) -> None:
         await self._follow(lambda api: api.pull(name, stream=True, decode=True), f"cannot pull {name}")
 
-    async def _build(self, recipe: Recipe, tag: str) -> None:
-        failure = f"cannot build {recipe.dockerfile}"
+    async def _build(self, recipe: Recipe, tag: str, failure: str) -> None:
         if buildx := await in_thread(partial(commands.find, "buildx")):
             words = ["build", "--load", "--progress=plain", f"--tag={tag}", f"--file={recipe.dockerfile}"]
             words += [f"--build-arg={name}={value}" for name, value in recipe.args]

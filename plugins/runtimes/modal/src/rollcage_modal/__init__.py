@@ -31,7 +31,7 @@ class Modal(rc.CloudSandbox):
 
     config: Config
     supports = frozenset(
-        {"image", "dockerfile", "workdir", "user", "env", "network"}
+        {"image", "dockerfile", "packages", "install", "workdir", "user", "env", "network"}
         | {"cpus", "memory_mb", "disk_mb", "gpus", "gpu_types"}
     )
 
@@ -53,7 +53,7 @@ class Modal(rc.CloudSandbox):
         self._account = await self._connect(create=True, run=run)
 
     def build_key(self, spec: rc.BoxSpec) -> Hashable:
-        return spec.image, spec.image or spec.dockerfile
+        return spec.image, spec.image or spec.dockerfile, rc.Installation.key(spec)
 
     async def build(self, spec: rc.BoxSpec) -> "Built":
         from rollcage_modal.images import build

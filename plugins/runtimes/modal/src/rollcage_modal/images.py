@@ -1,6 +1,8 @@
 """Having Modal pull or build an image. It keeps the result for later runs."""
 
+import asyncio
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,10 +31,30 @@ async def build(spec: rc.BoxSpec, account: Account, secret_name: str | None) -> 
         return Built(await image.build.aio(account.app), user)
 
     try:
-        return await account.call(request)
+        built = await account.call(request)
     except rc.BoxError as error:
         what = f"pull {spec.image}" if spec.image else f"build {spec.dockerfile}"
         raise rc.BoxError(f"cannot {what}: {error}", retryable=error.retryable, fatal=error.fatal) from None
+    if not rc.Installation.key(spec):
+        return built
+    return Built(await _install(rc.Installation(spec), built.image, account), built.user)
+
+
+async def _install(installation: rc.Installation, base: modal.Image, account: Account) -> modal.Image:
+    async def request() -> modal.Image:
+        image = base.add_local_dir(folder, place, copy=True).run_commands(f"sh {place}/run")
+        try:
+            return await image.build.aio(account.app)
+        except modal.exception.ImageBuildError as error:
+            log = ""
+            with suppress(Exception):  # The error names the command that shows the log.
+                async with asyncio.timeout(20):
+                    log = "".join([entry.message async for entry in image.logs.tail.aio()])
+            raise installation.failure(f"{log}\n{error}") from None
+
+    place = installation.PLACE
+    with installation.staged() as folder:
+        return await account.call(request)
 
 
 def _last_user(dockerfile: str) -> str:

@@ -25,7 +25,7 @@ class Prime(rc.CloudSandbox):
 
     config: Config
     supports = frozenset(
-        {"image", "dockerfile", "workdir", "user", "env", "network"}
+        {"image", "dockerfile", "packages", "install", "workdir", "user", "env", "network"}
         | {"cpus", "memory_mb", "disk_mb", "gpus", "gpu_types"}
     )
 
@@ -41,6 +41,8 @@ class Prime(rc.CloudSandbox):
         super().check(spec)
         if spec.dockerfile and not spec.image and not os.path.isfile(spec.dockerfile):
             raise rc.UsageError(f"there is no Dockerfile {spec.dockerfile}")
+        if not spec.image and (extra := sorted(spec.needs & {"packages", "install"})):
+            raise rc.UsageError(f"Prime cannot add '{extra[0]}' to a Dockerfile's image; put it in that file")
         if spec.gpus and not spec.gpu_types:
             raise rc.UsageError("Prime needs a type for its 'gpus'; set runtime.gpu_type")
         for network in (spec.setup_network, spec.network, spec.scoring_network):
@@ -57,19 +59,19 @@ class Prime(rc.CloudSandbox):
         (await self._connect()).notice = run.notice
 
     def build_key(self, spec: rc.BoxSpec) -> Hashable:
-        return spec.image, spec.image or spec.dockerfile
+        return spec.image, spec.image or spec.dockerfile, rc.Installation.key(spec)
 
     async def build(self, spec: rc.BoxSpec) -> str:
-        from rollcage_prime.images import build
+        from rollcage_prime.images import build, install
 
         assert self._account, "the runtime has not started"
         image = spec.image or await build(Path(spec.dockerfile or ""), self._account)
-        # Only the request for a sandbox tells whether Prime must first turn the image into a VM's.
-        async with self._box(rc.BoxSpec(setup_network=rc.Network(mode="none"))) as probe:
-            await probe.await_image(image)
-            with suppress(rc.BoxError):  # `close` tries again.
-                await probe.close()
-        return image
+        if rc.Installation.key(spec):
+            async with self._probe(image) as probe:
+                user = await probe.await_user(image)
+            image = await install(rc.Installation(spec), image, user, self._account)
+        async with self._probe(image):
+            return image
 
     async def open(self, spec: rc.BoxSpec) -> rc.Box:
         image = await self.built(spec)
@@ -110,6 +112,15 @@ class Prime(rc.CloudSandbox):
             self.secrets = [self._account.key]
             await self._account.verify()
         return self._account
+
+    @asynccontextmanager
+    async def _probe(self, image: str) -> AsyncIterator["PrimeBox"]:
+        """Only the request for a sandbox tells whether Prime must first turn an image into a VM's."""
+        async with self._box(rc.BoxSpec(setup_network=rc.Network(mode="none"))) as probe:
+            await probe.await_image(image)
+            yield probe
+            with suppress(rc.BoxError):  # `close` tries again.
+                await probe.close()
 
     @asynccontextmanager
     async def _box(self, spec: rc.BoxSpec) -> AsyncIterator["PrimeBox"]:

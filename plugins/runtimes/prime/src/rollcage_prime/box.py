@@ -46,8 +46,13 @@ class PrimeBox(rc.RelayBox):
             raise rc.BoxError(message, retryable=error.retryable, fatal=error.fatal) from None
 
     async def start(self, image: str) -> None:
+        await self._account.call(partial(self._create, image))
+        self.image_user = await self.await_user(image)
+        await self.boot(self._execute)
+
+    async def await_user(self, image: str) -> str:
+        """Wait until the sandbox runs, and return the id of its image's user, or nothing for root."""
         call = self._account.call
-        await call(partial(self._create, image))
         try:
             # Only the setup deadline should end this wait.
             await call(partial(self._client.wait_for_creation, self.id, max_attempts=10**6))
@@ -56,8 +61,7 @@ class PrimeBox(rc.RelayBox):
                 raise rc.BoxError(f"cannot start a sandbox from {image}: {cause}") from None
             raise
         user = (await call(partial(self._client.execute_command, self.id, "id -u"))).stdout.strip()
-        self.image_user = user if user.isdigit() and user != "0" else ""
-        await self.boot(self._execute)
+        return user if user.isdigit() and user != "0" else ""
 
     async def set_network(self, network: rc.Network) -> None:
         if [network] == self._applied:

@@ -18,17 +18,34 @@ from rollcage_prime.context import pack
 _TAG = "latest"
 
 
+class _Failed(rc.BoxError):
+    """Prime ran the build, and it failed."""
+
+
 async def build(dockerfile: Path, account: Account) -> str:
     """The name of a private image that the account now has."""
     try:
-        with tempfile.TemporaryFile() as context:
-            name = await asyncio.to_thread(_pack_and_name, dockerfile.absolute(), context)
-            return await _build(name, dockerfile.name, context, account)
+        return await _pack_and_build(dockerfile, account)
     except OSError as error:
         raise rc.BoxError(f"cannot build {dockerfile}: {error}", retryable=False) from None
     except rc.BoxError as error:
         message = f"cannot build {dockerfile}: {error}"
         raise rc.BoxError(message, retryable=error.retryable, fatal=error.fatal) from None
+
+
+async def install(installation: rc.Installation, image: str, user: str, account: Account) -> str:
+    async with installation.locked(f"prime {image}"):
+        with installation.dockerfile(image, user) as dockerfile:
+            try:
+                return await _pack_and_build(dockerfile, account)
+            except _Failed as error:
+                raise installation.failure(str(error)) from None
+
+
+async def _pack_and_build(dockerfile: Path, account: Account) -> str:
+    with tempfile.TemporaryFile() as context:
+        name = await asyncio.to_thread(_pack_and_name, dockerfile.absolute(), context)
+        return await _build(name, dockerfile.name, context, account)
 
 
 def _pack_and_name(dockerfile: Path, context: IO[bytes]) -> str:
@@ -60,7 +77,7 @@ async def _build(name: str, dockerfile: str, context: IO[bytes], account: Accoun
     delay = 0.25
     while (state := await call(partial(images.get_build_status, begun.build_id)))["status"] != "COMPLETED":
         if state["status"] in ("FAILED", "CANCELLED"):
-            raise rc.BoxError(state.get("errorMessage") or f"the build ended as {state['status']}")
+            raise _Failed(state.get("errorMessage") or f"the build ended as {state['status']}")
         await asyncio.sleep(delay := min(delay * 1.5, 10))
     return begun.full_image_path
 

@@ -55,7 +55,7 @@ class SkyPilot(rc.Sandbox):
     config: Config
     allows_workers = False  # Each would launch a cluster, and count the seats by itself.
     supports = _UNENFORCED | {
-        *("image", "dockerfile", "workdir", "user", "env", "network"),
+        *("image", "dockerfile", "packages", "install", "workdir", "user", "env", "network"),
         *("cpus", "memory_mb", "pids", "gpus"),
     }
 

@@ -41,7 +41,7 @@ class Image:
 
 
 def image_key(spec: rc.BoxSpec) -> Hashable:
-    return spec.image, spec.image or spec.dockerfile
+    return spec.image, spec.image or spec.dockerfile, rc.Installation.key(spec)
 
 
 async def image(node: Node, spec: rc.BoxSpec) -> Image:
@@ -52,7 +52,12 @@ async def image(node: Node, spec: rc.BoxSpec) -> Image:
         seconds = spec.build_seconds or _BUILD_SECONDS
         try:
             async with asyncio.timeout(seconds):
-                name = await (_pull(node, docker, spec.image) if spec.image else _build(node, docker, spec))
+                if rc.Installation.key(spec):
+                    name = await _install(node, await image(node, rc.Installation.without(spec)), spec)
+                elif spec.image:
+                    name = await _pull(node, docker, spec.image)
+                else:
+                    name = await _build(node, docker, path := spec.dockerfile or "", f"cannot build {path}")
         except TimeoutError:
             raise rc.BoxError(f"the image was not ready in {seconds:g} s") from None
         inspect = [*shlex.split(docker), "image", "inspect", "--format", _FACTS, "--", name]
@@ -85,12 +90,28 @@ async def _pull(node: Node, docker: str, name: str) -> str:
     return name
 
 
-async def _build(node: Node, docker: str, spec: rc.BoxSpec) -> str:
-    dockerfile, place = Path(os.path.abspath(spec.dockerfile or "")), f"build-{os.urandom(6).hex()}"
+async def _install(node: Node, base: Image, spec: rc.BoxSpec) -> str:
+    installation, docker = rc.Installation(spec), base.docker
+    tag = f"rollcage-install:{installation.digest(base.id)}"
+    async with installation.locked(f"{node.ssh.host} {base.id}"):
+        if not await node.ssh.run("cannot list the images", f'{docker} images --quiet "$1"', tag):
+            name = f"rollcage-base:{base.id[-24:]}"  # BuildKit takes no id after FROM.
+            await node.ssh.run("cannot name an image", f'{docker} tag "$1" "$2"', base.id, name)
+            with installation.dockerfile(name, base.user) as path:
+                try:
+                    built = await _build(node, docker, path, f"the image {spec.image or spec.dockerfile}")
+                except rc.BoxError as error:
+                    raise (error if error.lost else installation.failure(str(error))) from None
+            await node.ssh.run("cannot name an image", f'{docker} tag "$1" "$2"', built, tag)
+    return tag
+
+
+async def _build(node: Node, docker: str, path: str | Path, failure: str) -> str:
+    dockerfile, place = Path(os.path.abspath(path)), f"build-{os.urandom(6).hex()}"
     await node.send(dockerfile.parent, place, exact=True)
     script = f"""
         cd "$1/$2" && {docker} build --force-rm --iidfile "$1.id" --file "./$3" . >&2; status=$?
         cd /; rm -rf "$1"; [ $status = 0 ] && cat "$1.id"
     """
     words = f"{node.folder}/{place}", dockerfile.parent.name, dockerfile.name
-    return await node.ssh.run(f"cannot build {dockerfile}", script, *words)
+    return await node.ssh.run(failure, script, *words)

@@ -80,6 +80,10 @@ class Dataset(rc.Taskset):
         return path.is_file() and format_of(path) in FORMATS
 
     def load(self) -> Iterator[rc.Task]:
+        return (task for _, task in self.placed_tasks())
+
+    def placed_tasks(self) -> Iterator[tuple[str, rc.Task]]:
+        """Each task after its file and line, for a subclass that has more to check."""
         config = self.config
         columns = Columns(config.prompt, config.answer, needs_answer=config.needs_answer)
         if config.path:
@@ -94,7 +98,7 @@ class Dataset(rc.Taskset):
             except BadRow as error:
                 raise rc.UsageError(f"{place}: {error}.") from None
             self._notices.update(columns.left_out(row, "\n".join(message.text for message in task.messages)))
-            yield task
+            yield place, task
         if place is None:
             raise rc.UsageError(f"{config.path or config.hf} has no rows.")
 

@@ -11,6 +11,7 @@ from rollcage.model.dialects.wire import (
     as_object,
     own_reasoning,
     parsed,
+    reported_cost,
     split_system,
 )
 from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall, ToolSpec
@@ -173,6 +174,7 @@ def _decode_usage(usage: Json) -> Usage:
         cached=cached,
         cache_write=written,
         reasoning=(usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+        usd=reported_cost(usage),
     )
 
 

@@ -11,6 +11,7 @@ from rollcage.model.dialects.wire import (
     is_text,
     own_reasoning,
     parsed,
+    reported_cost,
     split_system,
     valid_arguments,
 )
@@ -140,6 +141,7 @@ def _decode_usage(usage: Json) -> Usage:
         cached=prompt.get("cached_tokens") or 0,
         cache_write=prompt.get("cache_write_tokens") or 0,
         reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+        usd=reported_cost(usage),
     )
 
 

@@ -1,0 +1,24 @@
+"""A task's fields by name, as a filter or a breakdown asks for them."""
+
+from typing import Any
+
+
+def task_fields(task: dict[str, Any]) -> dict[str, Any]:
+    """Those of `info` go both with and without that prefix."""
+    return dotted({**task.get("info", {}), **task})
+
+
+def dotted(table: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        if isinstance(value, dict) and depth < 8:
+            flat |= {f"{name}.{inner}": item for inner, item in dotted(value, depth + 1).items()}
+        else:
+            flat[str(name)] = value
+    return flat
+
+
+def spelling(value: Any) -> str:
+    """A CSV file's "3" and "TRUE" match the 3 and true of a config."""
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return text.lower() if text.lower() in ("true", "false") else text

@@ -1,0 +1,28 @@
+from typing import TYPE_CHECKING, Any
+
+from rollcage.records.episode import Episode
+from rollcage.specs.plugin import Options
+
+if TYPE_CHECKING:
+    from rollcage.store.run import Run
+
+
+class Observer:
+    """Is told what a run does. Its methods are called in order, in a thread of its own.
+
+    One that fails or falls behind gets a notice, and never fails or slows the run.
+    """
+
+    class Config(Options):
+        """Subclass it to take options."""
+
+    config: Any
+
+    def run_started(self, run: "Run") -> None:
+        """Also called when a run is resumed."""
+
+    def episode_finished(self, episode: Episode) -> None:
+        """Called for each attempt, once any group rewards are in. Do not change the episode."""
+
+    def run_finished(self, run: "Run") -> None:
+        """`run.summary` says how it ended."""

@@ -1,0 +1,111 @@
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import rollcage as rc
+from rollcage.store.comparison import paired
+from support.running import cli
+
+REWARDS = st.integers(-20, 20).map(lambda n: n / 8)
+
+
+def run_of(name, rewards, **config):
+    """A run whose task N has these rewards, one for each rollout. None is a grader error."""
+
+    class Given(rc.Taskset):
+        def load(self):
+            for n in rewards:
+                yield rc.Task(
+                    key=f"t{n}", prompt=f"\x1b[2J{n}", info={"odd": n % 2, "tags": ["all", f"#{n}"]}
+                )
+
+        @rc.reward
+        def given(self, task, trace):
+            return rewards[int(task.key[1:])][trace.calls[0].sampling["seed"]]
+
+    rollouts = len(next(iter(rewards.values())))
+    return rc.evaluate(
+        Given, client="scripted", output=name, rollouts=rollouts, sampling={"seed": 0}, **config
+    )
+
+
+@given(
+    st.lists(st.tuples(REWARDS, REWARDS), min_size=2, max_size=300).filter(
+        lambda p: len({b - a for a, b in p}) > 1
+    )
+)
+def test_the_paired_test_agrees_with_scipy(pairs):
+    ours, theirs = paired(pairs), stats.ttest_rel(*reversed(list(zip(*pairs, strict=True))))
+    assert ours["p_value"] == pytest.approx(theirs.pvalue, rel=1e-7)
+    interval = ours["difference"]["low"], ours["difference"]["high"]
+    assert interval == pytest.approx(tuple(theirs.confidence_interval()), abs=1e-7)
+
+
+@pytest.mark.parametrize(("tasks", "rollouts"), [(30, 4), (100, 1), (15, 8)])
+def test_the_interval_covers_the_true_difference_with_correlated_rollouts(tasks, rollouts):
+    rng, covered = random.Random(2), 0
+    for _ in range(1500):
+        rates = [rng.betavariate(0.7, 0.7) for _ in range(tasks)]
+        sides = [(rate, 0.8 * rate + 0.2 * rng.betavariate(3, 1)) for rate in rates]
+        pairs = [[sum(rng.random() < p for _ in range(rollouts)) / rollouts for p in side] for side in sides]
+        found = paired(pairs)["difference"]
+        covered += found["low"] <= 0.05 <= found["high"]
+    assert 0.93 <= covered / 1500 <= 0.97
+
+
+def test_a_difference_of_the_detectable_size_is_found_four_times_in_five():
+    rng = random.Random(3)
+    size = sum(paired([(0, rng.gauss(0, 1)) for _ in range(40)])["detectable"] for _ in range(200)) / 200
+    found = sum(paired([(0, rng.gauss(size, 1)) for _ in range(40)])["p_value"] < 0.05 for _ in range(1000))
+    assert 760 < found < 840
+
+
+def test_tasks_that_all_change_alike_give_no_false_certainty():
+    same, three, many = paired([(1, 1)] * 10), paired([(1, 0)] * 3), paired([(1, 0)] * 30)
+    assert (same["p_value"], same["difference"]["low"] < -0.2, same["difference"]["high"] > 0.2) == (
+        1,
+        True,
+        True,
+    )
+    assert (three["p_value"], three["difference"]["high"] > 0, many["difference"]["high"] < 0) == (
+        0.25,
+        True,
+        True,
+    )
+
+
+def test_the_command_pairs_by_key_and_says_what_it_left_out():
+    run_of("a", {0: [1, 1], 1: [0, 0], 2: [0.5, 0], 3: [1, 1], 4: [1, 1]}, model="old")
+    run_of("b", {5: [0, 0], 3: [None, None], 2: [0, 0], 1: [1, None], 0: [1, 1]}, model="new")
+    result = json.loads(cli("compare", "a", "b", "--json").stdout)
+    assert (result["tasks"], result["difference"]["mean"]) == (3, 0.25)
+    assert (result["unmatched"], result["unscored"]) == ({"a": 1, "b": 1}, {"a": 0, "b": 1})
+    assert [[task["key"] for task in result[name]] for name in ("flipped", "moved")] == [["t1"], ["t2"]]
+    assert result["config"] == [{"key": "model", "a": "old", "b": "new"}]
+    text = cli("compare", "a", "b", "--fail-if-worse").stdout
+    assert ("unscored tasks: 0 in A, 1 in B" in text, "\x1b" in text) == (True, False)
+
+
+def test_the_gate_fails_only_for_a_loss_that_the_interval_shows():
+    run_of("a", {n: [1] for n in range(20)})
+    run_of("b", {n: [n % 2] for n in range(20)})
+    run_of("other", {99: [1]})
+    assert "B is worse" in cli("compare", "a", "b", "--fail-if-worse", status=1).stderr
+    cli("compare", "a", "b", "--fail-if-worse", "--margin", 0.4)
+    assert "No task is scored in both" in cli("compare", "a", "other", "--fail-if-worse", status=2).stderr
+
+
+def test_a_summary_breaks_down_by_any_field_and_has_pass_all_k():
+    run = run_of("a", {0: [1, 1], 1: [1, 0], 2: [1, 1], 3: [0, 0]})
+    assert (run.summary["pass_at_k"], run.summary["pass_all_k"]) == (
+        {"1": 0.625, "2": 0.75},
+        {"1": 0.625, "2": 0.5},
+    )
+    assert {value: s["reward"]["mean"] for value, s in run.summary_by("odd").items()} == {"0": 1, "1": 0.25}
+    assert [s["tasks"] for s in run.summary_by("info.tags").values()] == [1, 1, 1, 1, 4]
+    with pytest.raises(rc.UsageError, match="Did you mean 'tags'"):
+        run.summary_by("tag")
