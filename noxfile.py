@@ -87,6 +87,12 @@ def isolated(session: nox.Session) -> None:
 
 
 @nox.session
+def chaos(session: nox.Session) -> None:
+    """A bad day of 2,000 episodes, on three seeds. CI runs a short one, in the session `real`."""
+    session.run("pytest", "-q", "-rP", "-m", "chaos", "--timeout", "1200", "tests/chaos", *session.posargs)
+
+
+@nox.session
 def cluster(session: nox.Session) -> None:
     """A real Ray cluster of two nodes. It runs alone, since Ray fails to start under load."""
     pytest = ["pytest", "-q", "-m", "cluster", "--timeout", "400", "tests/cluster", *session.posargs]

@@ -16,6 +16,7 @@ class Seen:
     headers: dict
     body: dict
     time: float
+    transport: asyncio.Transport | None = None
 
     @property
     def prompt(self):
@@ -88,7 +89,8 @@ class ModelServer:
 
     async def _handle(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        seen = Seen(request.raw_path, headers, json.loads(await request.read()), time.monotonic())
+        body = json.loads(await request.read())
+        seen = Seen(request.raw_path, headers, body, time.monotonic(), request.transport)
         self.seen.append(seen)
         answer = self.answer(seen)
         answer = await answer if inspect.isawaitable(answer) else answer
