@@ -42,7 +42,9 @@ class Numbers(rc.Taskset):
 
 
 def evaluate(taskset=Numbers, /, *replies, server=None, **config):
-    """Run one task by default, against a server or else scripted replies."""
+    """Run one task by default, against a server or else scripted replies. `taskset` may be its table."""
+    if isinstance(taskset, dict):
+        taskset, config["taskset"] = taskset["id"], taskset
     if server:
         config["client"] = {"base_url": server.url, "retries": 0, **config.get("client", {})}
     config.setdefault("client", {"id": "scripted", "replies": list(replies or ["42"])})

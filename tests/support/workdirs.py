@@ -59,8 +59,8 @@ def workdir(reward=REWARD, rows=({"prompt": "go", "ground_truth": 42},), **files
 
 def run(*replies, taskset=(), **config):
     defaults = {"client": {"id": "scripted", "replies": list(replies or ["42"])}, "runtime": "subprocess"}
-    table = {"id": "workdir", "path": "work", **dict(taskset)}
-    return list(rc.evaluate(taskset=table, model="m", harness="null", **defaults | config).episodes())
+    table = {"path": "work", **dict(taskset)}
+    return list(rc.evaluate("workdir", taskset=table, model="m", harness="null", **defaults | config).episodes())
 
 
 def check_rollouts_are_apart(runtime):

@@ -18,13 +18,14 @@ def take(count, **options):
     return list(islice(ReasoningGym(**options).load(), count))
 
 
-def graded(name, reply, **config):
+def graded(name, reply, lacking=None, **config):
     """Grade a reply to an entry made here, which saves starting the generators' process."""
     entry = generators.build(name, {}, 1, 1)[0]
+    kept = entries.encode({key: value for key, value in entry.items() if key != lacking})
 
     class One(ReasoningGym):
         def load(self):
-            yield GymTask(prompt="?", info={"generator": name}, entry=entries.encode(entry))
+            yield GymTask(prompt="?", answer=entry["answer"], info={"generator": name}, entry=kept)
 
     reply = reply(entry["answer"]) if callable(reply) else reply
     (done,) = evaluate(One(generators=name), reply, retries=0, **config).episodes()
@@ -83,13 +84,22 @@ def test_formulas_and_lists_are_still_read():
     assert graded("string_insertion", lambda right: f"<answer>{list(right)}</answer>").reward == 0.1
 
 
-@pytest.mark.parametrize(
-    ("name", "answer", "said"),
-    [("prime_factorization", "two", "ValueError"), ("countdown", "9**9**9**9", "timed out")],
-)
-def test_a_scorer_that_crashes_or_hangs_is_a_grader_error(name, answer, said):
-    done = graded(name, f"<answer>{answer}</answer>", limits={"scoring_seconds": 1 + 9 * (answer == "two")})
-    assert (done.reward, done.errors[0].owner, said in done.errors[0].message) == (None, "grader", True)
+@pytest.mark.parametrize(("name", "answer"), [("prime_factorization", "2 x 3"), ("boxnet", "0")])
+def test_an_answer_whose_form_crashes_the_scorer_is_wrong(name, answer):
+    assert graded(name, f"<answer>{answer}</answer>").reward == 0
+
+
+def test_a_scorer_that_crashes_on_the_reference_too_or_hangs_is_a_grader_error():
+    crashed = graded("prime_factorization", "<answer>2</answer>", lacking="answer")
+    hung = graded("countdown", "<answer>9**9**9**9</answer>", limits={"scoring_seconds": 1})
+    for done, said in ((crashed, "KeyError"), (hung, "timed out")):
+        assert (done.reward, done.errors[0].owner, said in done.errors[0].message) == (None, "grader", True)
+
+
+@pytest.mark.parametrize("name", generators.FLAWS)
+def test_a_scorer_that_passes_wrong_answers_gets_a_notice(name, caplog):
+    assert graded(name, "<answer>0</answer>").reward == 1
+    assert f"scorer for {name} gives 1" in caplog.text
 
 
 @pytest.mark.real

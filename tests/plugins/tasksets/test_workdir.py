@@ -19,11 +19,11 @@ def own_cache(monkeypatch, tmp_path):
 
 
 class TestConformance(TasksetSuite):
-    runtime = "subprocess"
+    id, runtime = "workdir", "subprocess"
 
-    @property
-    def table(self):
-        return {"id": "workdir", "path": str(workdir())}
+    @pytest.fixture(autouse=True)
+    def folder(self):
+        self.options = {"path": str(workdir())}
 
 
 def test_concurrent_rollouts_never_see_each_others_state():
@@ -43,9 +43,9 @@ def test_setup_runs_once_in_the_folder_and_what_it_makes_reaches_servers_and_rew
 
 def test_a_failing_setup_is_named_before_any_model_call(server):
     workdir(setup__sh="echo no such package >&2; exit 3")
-    (episode,) = run(client={"base_url": server.url})
+    (episode,) = run(client={"base_url": server.url}, retries=0)
     assert "no such package\nThe workdir's setup.sh failed" in episode.errors[0].message
-    assert (episode.reward, server.requests) == (None, [])
+    assert (episode.reward, server.seen) == (None, [])
 
 
 def test_the_agent_finds_no_reward_or_truth_and_cannot_change_the_rewards_code():
@@ -154,7 +154,7 @@ def test_a_parser_for_no_tool_is_an_error_before_any_model_call(server):
     workdir(parse__py="keep = str")
     (episode,) = run(taskset={"output_parsers": {"sav": "parse.py:keep"}}, client={"base_url": server.url})
     assert "output_parsers has 'sav'" in episode.errors[0].message
-    assert server.requests == []
+    assert server.seen == []
 
 
 def test_several_servers_have_prefixed_tools_and_get_their_words_as_written():

@@ -63,8 +63,8 @@ class ReasoningGym(rc.Taskset):
 
     async def start(self, run: rc.RunContext) -> None:
         self._prepare()
-        for name in self.config.generators.keys() & generators.ALWAYS_RIGHT:
-            run.notice(f"Reasoning Gym's scorer for {name} gives 1 to any answer, right or wrong.")
+        for name in sorted(self.config.generators.keys() & generators.FLAWS):
+            run.notice(f"Reasoning Gym's scorer for {name} {generators.FLAWS[name]}.")
 
     def solve(self, task: GymTask) -> str:
         if task.answer is None:
@@ -76,8 +76,14 @@ class ReasoningGym(rc.Taskset):
         if not (answer := _tagged(trace.last_reply)):
             return 0
         self._prepare()
+        scorer = self._scorers[task.info["generator"]]
         with guard.reading_as_data():
-            score: float = self._scorers[task.info["generator"]](answer, entries.decode(task.entry))
+            try:
+                score: float = scorer(answer, entries.decode(task.entry))
+            except Exception:
+                # Some raise on a malformed answer. The fault is theirs only if a sound one fails too.
+                scorer("[]" if task.answer is None else task.answer, entries.decode(task.entry))
+                return 0
         return score
 
     @rc.metric

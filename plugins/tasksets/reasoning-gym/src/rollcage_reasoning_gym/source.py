@@ -42,7 +42,8 @@ def generate(chosen: Chosen, seed: int, seconds: float) -> Generator[tuple[str, 
                 with suppress(BrokenPipeError):
                     os.write(child.stdin.fileno(), f"{request}\n".encode())
                 if line := child.stdout.readline():
-                    yield (name, *json.loads(line))
+                    number, entry = json.loads(line)
+                    yield name, number, entry
                     continue
                 if child.wait() == -signal.SIGALRM:
                     problem = (

@@ -44,7 +44,7 @@ def read(path: str, ranges: list[list[Any]], copy: str | None) -> dict[str, Any]
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB")
     book = openpyxl.load_workbook(path, keep_links=False)
-    every = (cell for sheet in book.worksheets for cell in sheet._cells.values())  # type: ignore[attr-defined]
+    every = (cell for sheet in book.worksheets for cell in sheet._cells.values())
     has_formulas = any(cell.data_type == "f" for cell in every)
     if has_formulas and copy:
         book.save(copy)

@@ -25,7 +25,8 @@ class Range(NamedTuple):
 
 def parse(position: str) -> list[Range]:
     """Raise `ValueError` unless it holds at least one range and nothing else."""
-    ranges, at = [], 0
+    ranges: list[Range] = []
+    at = 0
     while at < len(position) or not ranges:
         part = _PART.match(position, at)
         if not part or not (corners := _corners(part["cells"])):
