@@ -9,6 +9,7 @@ POST /drive makes it an agent too, which calls a gateway from outside the proces
 import asyncio
 import json
 import sys
+import time
 from typing import Any
 
 from aiohttp import ClientSession, TCPConnector, web
@@ -18,11 +19,12 @@ class Mock:
     def __init__(self) -> None:
         self.answers = 0
         self.waiting = 0
+        self.latest = 0.0
         self.http: ClientSession | None = None
         self.release = asyncio.Event()
 
     async def complete(self, request: web.Request) -> web.Response:
-        body = json.loads(await request.read())
+        self.latest, body = time.monotonic(), json.loads(await request.read())
         kind, count = body["model"].rpartition("/")[2].split("-")
         results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
         message: dict[str, Any] = {"role": "assistant", "content": "42"}
@@ -34,7 +36,7 @@ class Mock:
             tool = next(tool["function"] for tool in body["tools"] if tool["function"]["name"] == "bash")
             arguments = {next(iter(tool["parameters"]["properties"])): f"echo step-$((1 + {len(results)}))"}
             function = {"name": "bash", "arguments": json.dumps(arguments)}
-            call = {"id": f"call_{len(results)}", "type": "function", "function": function}
+            call = {"index": 0, "id": f"call_{len(results)}", "type": "function", "function": function}
             message = {"role": "assistant", "content": None, "tool_calls": [call]}
         self.answers += "tool_calls" not in message
         finish = "tool_calls" if "tool_calls" in message else "stop"
@@ -63,6 +65,9 @@ class Mock:
         answers, self.answers = self.answers, 0
         return web.json_response(answers)
 
+    async def time_of_latest_call(self, request: web.Request) -> web.Response:
+        return web.json_response(self.latest)
+
     async def _hold(self, count: int) -> None:
         self.waiting += 1
         release = self.release
@@ -73,8 +78,9 @@ class Mock:
 
 
 if __name__ == "__main__":
-    mock, app = Mock(), web.Application()
+    mock, app = Mock(), web.Application(client_max_size=2**28)
     app.router.add_post("/v1/chat/completions", mock.complete)
     app.router.add_post("/drive", mock.drive)
     app.router.add_get("/count", mock.take_count)
+    app.router.add_get("/latest", mock.time_of_latest_call)
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=16384, access_log=None, print=None)

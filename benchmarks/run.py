@@ -1,6 +1,6 @@
-"""Measure Rollcage beside its peers, and print the table of docs/benchmarks.md. Linux only.
+"""Measure Rollcage beside its peers, and print the tables of docs/benchmarks.md. Linux only.
 
-    ./run python benchmarks/run.py [--sides Rollcage Floor] [--rows one-turn] [--repeats 1]
+    ./run python benchmarks/run.py [--sides Rollcage Floor] [--rows one-turn] [--scale long] [--repeats 1]
 
 Each side is installed in an environment of its own. The measuring then runs with no network but loopback.
 """
@@ -15,36 +15,35 @@ import time
 from collections.abc import Callable
 from statistics import median
 
-from measure import HERE, PEERS, PORT, measure, program, proxied, rollouts, take_count
+from installing import PACKAGES, UNSHARE, install
+from measure import HERE, PORT, measure, program, proxied, rollouts, take_count
+from scale import PARTS
 
-ROOT = HERE.parent
-OURS = [ROOT / "core", ROOT / "plugins/harnesses/default", ROOT / "plugins/runtimes/subprocess"]
-PACKAGES = {
-    "Rollcage": ["--no-sources", "--reinstall", "-c", str(ROOT / "constraints.txt"), *map(str, OURS)],
-    "Inspect": ["inspect-ai==0.3.298", "openai"],
-    "benchmax": ["benchmax==0.2.5", "httpx"],
-}
 SIDES = [*PACKAGES, "Floor"]
 CONCURRENCY = 64
 
 
-def cpu_per_rollout(side: str, turns: int, ours: int, peers: int) -> float:
+def cpu_per_rollout(side: str, turns: int, ours: int, peers: int, *flags: str) -> float:
     """The slope between a small run and a large one, which leaves out start-up."""
     extra = ours if side in ("Rollcage", "Floor") else peers
+    few, extra = (4, 12) if side == "verifiers" else (CONCURRENCY, extra)  # It takes seconds for each.
     small, large = (
-        rollouts(side, f"turns-{turns}", count, CONCURRENCY, shell=turns > 0)
-        for count in (CONCURRENCY, CONCURRENCY + extra)
+        rollouts(side, f"turns-{turns}", count, CONCURRENCY, *flags, shell=turns > 0)
+        for count in (few, few + extra)
     )
     return (large.cpu - small.cpu) / extra * 1000
 
 
-def memory_in_flight(side: str) -> float:
+def cpu_in_bubblewrap(side: str) -> float | None:
+    flags = ("--runtime", "bubblewrap", "--set=runtime.image=host")
+    return cpu_per_rollout(side, 10, 400, 0, *flags) if side == "Rollcage" else None
+
+
+def memory_in_flight(side: str) -> float | None:
+    if side == "verifiers":
+        return None  # It has a process for each rollout, and this measure sees only the largest.
     few, many = (rollouts(side, f"hold-{count}", count, count) for count in (100, 900))
     return (many.memory - few.memory) / 800 / 1000
-
-
-def peak_memory(side: str, count: int) -> float | None:
-    return rollouts(side, "turns-0", count, CONCURRENCY).memory / 1e6 if side == "Rollcage" else None
 
 
 def cpu_per_proxied_call(side: str, route: str, stream: bool) -> float | None:
@@ -59,12 +58,13 @@ def streams_at_once(side: str) -> float | None:
 
 
 def help_time(side: str) -> float | None:
-    return measure([program(side), "--help"]).wall if side in ("Rollcage", "Inspect") else None
+    return measure([program(side), "--help"]).wall if side in ("Rollcage", "Inspect", "verifiers") else None
 
 
 ROWS: dict[str, tuple[str, str, Callable[[str], float | None]]] = {
     "one-turn": ("One turn, CPU per rollout", "ms", lambda side: cpu_per_rollout(side, 0, 10_000, 500)),
     "shell": ("Ten shell turns, CPU per rollout", "ms", lambda side: cpu_per_rollout(side, 10, 400, 128)),
+    "bubblewrap": ("The same in a `bubblewrap` sandbox", "ms", cpu_in_bubblewrap),
     "proxied": (
         "A 2 KB call through the gateway, CPU",
         "ms",
@@ -77,20 +77,9 @@ ROWS: dict[str, tuple[str, str, Callable[[str], float | None]]] = {
     ),
     "streams": ("Peak memory, 1,000 streams at once", "MB", streams_at_once),
     "in-flight": ("Memory per rollout in flight", "KB", memory_in_flight),
-    "10k": ("Peak memory, 10,000 episodes", "MB", lambda side: peak_memory(side, 10_000)),
-    "100k": ("Peak memory, 100,000 episodes", "MB", lambda side: peak_memory(side, 100_000)),
     "whole-run": ("A whole run of one rollout, wall", "s", lambda side: rollouts(side, "turns-0", 1, 1).wall),
     "help": ("`--help`, wall", "s", help_time),
 }
-
-
-def install(sides: list[str], python: str) -> None:
-    PEERS.mkdir(exist_ok=True)
-    for side in {"Rollcage" if side == "Floor" else side for side in sides}:
-        venv = str(PEERS / side)
-        subprocess.run(["uv", "venv", "-q", "--allow-existing", "--python", python, venv], check=True)
-        pip = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", venv]
-        subprocess.run([*pip, *PACKAGES[side]], check=True, cwd=PEERS)
 
 
 def print_table(sides: list[str], rows: list[str], repeats: int) -> None:
@@ -113,15 +102,15 @@ def _round(value: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="*", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--scale", nargs="*", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--python", default="3.12", help="for every side; benchmax needs 3.12")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.isolated:
         install(options.sides, options.python)
-        unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-        os.execvp("unshare", [*unshare, sys.executable, *sys.argv, "--isolated"])
+        os.execvp("unshare", [*UNSHARE, sys.executable, *sys.argv, "--isolated"])
 
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -134,6 +123,10 @@ def main() -> None:
                 break
             time.sleep(0.1)
         print_table(options.sides, options.rows, options.repeats)
+        print("\n| Work | Rollcage |\n|---|--:|")
+        for part in options.scale:
+            for label, figure in PARTS[part]():
+                print(f"| {label} | {figure} |", flush=True)
     finally:
         mock.kill()
 
