@@ -237,7 +237,8 @@ def test_what_benchmax_preinstalls_is_installed_only_if_it_is_used():
     workdir("from fastmcp import Client\n" + REWARD, setup__sh="# uv is not needed")
     assert packages() == ()
     workdir(tools__py="from fastmcp import FastMCP\nimport yaml", setup__sh="uv pip install x")
-    assert (packages(), packages(packages=["a"])) == (("fastmcp~=2.12.0", "pyyaml", "uv"), ("a",))
+    assert packages() == ("fastmcp~=2.12.0", "pydantic<2.13", "pyyaml", "uv")
+    assert packages(packages=["a"]) == ("a",)
 
 
 @pytest.mark.parametrize(

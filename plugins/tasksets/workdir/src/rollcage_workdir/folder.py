@@ -12,7 +12,8 @@ from rollcage_workdir.rows import holds_rows
 CONFIGS = ("mcp_config.yaml", "mcp_config.yml")
 REWARDS = ("reward_fn.py", "reward_func.py")
 SETUP = "setup.sh"
-FASTMCP = "fastmcp~=2.12.0"
+# The mcp that this fastmcp needs imports a private name that later versions of pydantic lack.
+_FASTMCP = ("fastmcp~=2.12.0", "pydantic<2.13")
 
 _NEVER = (".git", ".hg", "__pycache__", ".*_cache", ".env")
 _RUN_OR_VENV = ("run.json", "pyvenv.cfg")
@@ -65,7 +66,7 @@ class Contents:
 
         used = {
             # The rewards do without it, since the guest stands in for what they import.
-            FASTMCP: any_has(_IMPORT % rb"fastmcp|mcp(?!\.server\.mcpserver)", self.public),
+            **dict.fromkeys(_FASTMCP, any_has(_IMPORT % rb"fastmcp|mcp(?!\.server\.mcpserver)", self.public)),
             "pyyaml": any_has(_IMPORT % b"yaml", sources),
             "psutil": any_has(_IMPORT % b"psutil", sources),
             "uv": any_has(rb"^[^#\n]*\buvx?\b", (SETUP, *CONFIGS)),
