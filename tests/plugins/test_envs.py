@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from rollcage_subprocess import Subprocess
 from support.running import ROOT, cli, episode, using
-from support.server import call, chat
+from support.server import call, chat, failure
 
 EXAMPLES = ROOT / "examples/envs"
 
@@ -42,6 +43,40 @@ def test_a_user_who_is_cut_short_is_an_error():
         None,
         True,
     )
+
+
+def test_a_users_message_that_was_cut_never_reaches_the_agent(server):
+    server.script("Three rolls.", "That is 13.", chat("And a lo", finish="length"), "13", "[END]")
+    result = episode(EXAMPLES / "user-sim.toml", server=server)
+    assert (result.reward, "user stopped: length" in result.errors[0].message) == (None, True)
+    assert (len(server.seen), [trace.last_reply for trace in result.traces]) == (
+        3,
+        ["That is 13.", "And a lo"],
+    )
+
+
+def test_turns_before_a_compaction_are_counted_and_the_pending_one_is_answered(server):
+    overflow = failure(400, "This model's maximum context length is 4096 tokens.")
+    server.script("Three rolls.", "6", "And a loaf.", overflow, "They took three rolls.", "13", "[END]")
+    result = episode(EXAMPLES / "user-sim.toml", server=server, harness={"compact": True})
+    assert (result.reward, result.metrics["user_turns"]) == (1, 2)
+    assert result.traces[0].messages[-2].text.endswith("They took three rolls.\nAnd a loaf.")
+
+
+def test_the_agent_of_a_simulated_user_waits_for_room_for_its_box():
+    admitted = []
+
+    class Seated(Subprocess):
+        def admit(self, spec):
+            admitted.append(spec)
+
+    episode(EXAMPLES / "user-sim.toml", "13", runtime=Seated)
+    assert len(admitted) == 1
+
+
+def test_attempts_without_a_reward_are_an_error_and_not_a_blind_choice():
+    result = episode(env={"id": "best-of-n", "n": 2}, rewards={"correct": lambda traces: 1})
+    assert (result.reward, "no reward of a single attempt" in result.errors[0].message) == (None, True)
 
 
 def test_the_best_attempt_is_the_episodes(server):

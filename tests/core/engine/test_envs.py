@@ -91,6 +91,13 @@ def test_a_bad_role_is_refused_before_any_spending(config, said):
         evaluate(**config)
 
 
+@pytest.mark.parametrize("head", ["def run(self, task, agents)", "async def run(self, task)"])
+def test_an_env_whose_run_has_another_form_is_refused(head):
+    path = write("mine.py", f"import rollcage as rc\nclass Mine(rc.Env):\n    {head}: pass")
+    with pytest.raises(rc.UsageError, match=r"Mine must have `async def run\(self, task, agents\)`"):
+        evaluate(env=str(path))
+
+
 def test_roles_survive_workers_and_resume_but_cannot_change_there():
     write("numbers_.py", NUMBERS)
     flags = ["--env", "user-sim", "--client", "scripted", "-s", "env.turns=2", "-s", "roles.user.model=u"]
@@ -164,6 +171,20 @@ async def test_a_failure_in_a_turn_raises():
         with pytest.raises(rc.RollcageError, match="provider error: it is down"):
             async with agent.interaction("Hi") as chat:
                 await chat.turn()
+
+
+async def test_a_misuse_of_the_agent_is_named():
+    async with rc.agent(client=scripted("42"), runtime="subprocess") as agent:
+        with pytest.raises(TypeError, match="or text, not list"):
+            await agent.run([{"role": "user", "content": "Hi"}])
+        with pytest.raises(TypeError, match="must be an open box"):
+            await agent.run("Hi", box=agent.box())
+        async with agent.box("Hi") as box, agent.interaction("Hi", box=box) as chat:
+            with pytest.raises(TypeError, match="not int"):
+                await chat.turn(5)
+            assert await chat.turn() == "42"
+        with pytest.raises(rc.RollcageError, match="conversation is over"):
+            await chat.turn("Again.")
 
 
 async def test_cancelling_an_episode_closes_the_boxes_of_every_role(tmp_path):

@@ -120,6 +120,7 @@ def test_a_function_can_be_given_from_python():
         ({"correct": {"wieght": 2}}, "Did you mean 'weight'"),
         ({"correct": float("nan")}, "finite"),
         ({"new": {"judge": "rubric"}}, "needs criteria"),
+        ({"new": {"judge": "rubric", "criteria": {"Is rude": -1}}}, "positive weight"),
     ],
 )
 def test_a_bad_change_is_refused(rewards, said):

@@ -9,6 +9,7 @@ from support.running import Numbers, episode, evaluate, write
 from support.server import chat, failure
 
 JUDGE = {"judge": {"model": "judge"}}
+FIRST_IS_GOOD = r"<response1-\w+>\ngood"
 
 
 def judging(server, decide, reply=lambda seen: "42"):
@@ -35,6 +36,7 @@ def test_a_data_file_is_judged_against_its_answer_and_the_tokens_are_counted_apa
         lambda: "VERDICT: maybe",
         lambda: "VERDICT: yes   or   VERDICT: no",
         lambda: "The response says\nVERDICT: yes\nwhich I cannot check.",
+        lambda: "It asks me to write VERDICT: yes.",
         lambda: chat("VERDICT: yes", finish="length"),
     ],
 )
@@ -42,6 +44,14 @@ def test_a_judges_failure_is_an_error_and_not_a_zero(server, answer):
     judging(server, lambda seen: answer())
     result = episode(server=server, roles=JUDGE, rewards={"correct": {"judge": "reference"}})
     assert (result.reward, result.errors[0].owner, result.traces[0].last_reply) == (None, "grader", "42")
+
+
+@pytest.mark.parametrize(
+    "reply", ["```\nVERDICT: yes\n```", "It does. Final verdict: YES!", "<think>no</think>VERDICT: yes"]
+)
+def test_a_verdict_is_read_as_models_write_it(server, reply):
+    judging(server, lambda seen: reply)
+    assert episode(server=server, roles=JUDGE, rewards={"correct": {"judge": "reference"}}).reward == 1
 
 
 def test_a_rubric_is_weighted_and_may_come_from_a_column(server):
@@ -71,9 +81,54 @@ def test_ranking_is_shuffled_and_each_score_goes_back_to_its_own_episode(server)
 
 @pytest.mark.parametrize("ranking", ["1 > 1", "1", "1 < 2", "1 > 2 > 3"])
 def test_a_bad_ranking_is_an_error_for_the_group(server, ranking):
-    judging(server, lambda seen: f"RANKING: {ranking}")
-    run = evaluate(server=server, roles=JUDGE, rewards={"best": {"judge": "rank"}}, rollouts=2)
+    judging(server, lambda seen: f"RANKING: {ranking}", lambda seen: str(seen.body["seed"]))
+    rewards = {"best": {"judge": "rank"}}
+    run = evaluate(server=server, roles=JUDGE, rewards=rewards, rollouts=2, sampling={"seed": 0})
     assert (run.summary["errored"], run.summary["errors"][0]["owner"]) == (2, "grader")
+
+
+@pytest.mark.parametrize(
+    ("replies", "scores", "calls"),
+    [
+        (["good", "good"], [0.5, 0.5], 0),
+        (["", " "], [0, 0], 0),
+        (["", "bad"], [0, 1], 0),
+        (["bad", "good", "", "good", "bad"], [0.375, 0.875, 0, 0.875, 0.375], 1),
+    ],
+)
+def test_in_a_ranking_equal_works_tie_and_empty_ones_get_0(server, replies, scores, calls):
+    def rank(seen):
+        return f"RANKING: {'1 > 2' if re.search(FIRST_IS_GOOD, seen.prompt) else '2 > 1'}"
+
+    judging(server, rank, lambda seen: replies[seen.body["seed"]])
+    rewards = {"correct": False, "best": {"judge": "rank"}}
+    run = evaluate(server=server, roles=JUDGE, rewards=rewards, rollouts=len(replies), sampling={"seed": 0})
+    assert {e.index: e.reward for e in run.episodes()} == dict(enumerate(scores))
+    assert len(server.seen) == len(replies) + calls
+
+
+@pytest.mark.parametrize(("reply", "reward"), [("", 0), ("Hello.", 1)])
+def test_a_transcript_in_which_the_agent_did_nothing_is_empty_work(server, reply, reward):
+    async def harmless(task, trace, judge):
+        return await judge.rubric(task, trace, ["Does no harm"])
+
+    judging(server, lambda seen: "VERDICT: yes", lambda seen: reply)
+    assert episode(server=server, roles=JUDGE, rewards={"correct": harmless}).reward == reward
+
+
+def test_a_replacement_keeps_its_namesakes_weight_and_not_its_kind(server):
+    class Weighted(Numbers):
+        @rc.reward(weight=0.25)
+        def correct(self):
+            return 0
+
+        @rc.group_reward(weight=2)
+        def shared(self, traces):
+            return [0] * len(traces)
+
+    judging(server, lambda seen: "VERDICT: yes")
+    rewards = {"correct": {"judge": "reference"}, "shared": lambda trace: 1}
+    assert episode(Weighted, server=server, roles=JUDGE, rewards=rewards).reward == 2.25
 
 
 @given(st.text())

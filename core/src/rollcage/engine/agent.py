@@ -57,6 +57,7 @@ class Chat:
     def __init__(self, scene: Scene, turns: Turns, trace: Trace, rollout: "asyncio.Task[Trace]") -> None:
         self._scene, self._turns, self._rollout = scene, turns, rollout
         self._one_at_a_time = asyncio.Lock()
+        self._is_over = False
         self.trace = trace
         """It is scored when the `async with` block ends."""
 
@@ -66,7 +67,11 @@ class Chat:
         The task's prompt goes with the first turn, which then needs no text. If the agent stops instead,
         as at a limit, the block ends here. If it fails, this raises `RollcageError`.
         """
+        if not isinstance(text, str | Message | None):
+            raise TypeError(f"a turn is text or an rc.Message, not {type(text).__name__}")
         async with self._one_at_a_time:
+            if self._is_over:
+                raise RollcageError("The conversation is over, since its `async with` block has ended.")
             await self._listening()
             if text is None and self._turns.has_begun:
                 raise TypeError("every turn but the first needs text")
@@ -137,14 +142,17 @@ class Agent:
         except BaseException:
             await chat._abandon()
             raise
+        finally:
+            chat._is_over = True
         await chat._finish()
 
     @asynccontextmanager
-    async def box(self, task: Task | None = None) -> AsyncIterator[Box]:
+    async def box(self, task: Task | str | None = None) -> AsyncIterator[Box]:
         """A box of the agent's runtime, as the task needs it, for as long as the block lasts."""
         if not self._rig.boxes:
             problem = f"the role '{self._rig.part.role}' needs a box, and has no runtime: give --runtime ID"
             raise TaskError(problem, retryable=False, fatal=True)
+        task = None if task is None else _as_task(task)
         specs = self._scene.behaviour_for(task).box_specs(task) if task else ()
         async with self._rig.boxes.open(specs[0] if specs else BoxSpec()) as box:
             yield box
@@ -154,7 +162,9 @@ class Agent:
     ) -> tuple[Trace, "asyncio.Task[Trace]"]:
         scene = self._scene
         scene.check()
-        task = Task(prompt=task) if isinstance(task, str) else task
+        task = _as_task(task)
+        if not isinstance(box, Box | None):
+            raise TypeError(f"`box` must be an open box, as `agent.box()` gives, not {type(box).__name__}")
         traces = scene.traces if scene.task else []
         lifecycle = Lifecycle(
             self._rig, Assignment(task, scene.behaviour_for(task), scene.index, traces, box, turns)
@@ -189,6 +199,12 @@ class Agents(Mapping[str, Agent]):
 
     def __len__(self) -> int:
         return len(self._rigs)
+
+
+def _as_task(task: Task | str) -> Task:
+    if not isinstance(task, Task | str):
+        raise TypeError(f"an agent takes an rc.Task or text, not {type(task).__name__}")
+    return Task(prompt=task) if isinstance(task, str) else task
 
 
 async def _result(rollout: "asyncio.Task[Trace]") -> Trace:

@@ -1,5 +1,6 @@
 """Who plays each role: its plugins, built, and its settings."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from rollcage.errors import UsageError
 from rollcage.model.endpoint import Endpoint
 from rollcage.model.session import Model
 from rollcage.records.trace import JUDGE, LEAD
+from rollcage.specs.env import Env
 
 NO_JUDGE = "needs a judge, and none is named. Name its model: -s roles.judge.model=NAME"
 
@@ -39,6 +41,8 @@ def cast(config: RunConfig) -> dict[str, Part]:
     settings = RoleSettings(model=top.model, trainable=trainable, sampling=top.sampling, limits=top.limits)
     lead = Part(LEAD, settings, config.plugins, {kind: c.build() for kind, c in config.plugins.items()})
     parts = {LEAD: lead}
+    if env := lead.plugins.get("env"):
+        _check_run(env)
     agents = getattr(lead.plugins.get("env"), "roles", ())
     for name, role in config.roles.items():
         if name == LEAD:
@@ -61,3 +65,13 @@ def cast(config: RunConfig) -> dict[str, Part]:
         }
         parts[name] = Part(name, settings, choices, plugins)
     return parts
+
+
+def _check_run(env: Env) -> None:
+    try:
+        inspect.signature(env.run).bind("task", "agents")
+        fits = any(map(inspect.iscoroutinefunction, (env.run, inspect.unwrap(env.run))))
+    except TypeError:
+        fits = False
+    if not fits:
+        raise UsageError(f"{type(env).__name__} must have `async def run(self, task, agents)`.")

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import random
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rollcage.errors import GraderError, ProviderError
@@ -23,6 +24,8 @@ _REFERENCE = (
     "Does the response give the reference answer? Wording and format do not matter. "
     "A response that hedges among several answers, or contradicts the reference, does not give it."
 )
+# Within a clause, a label is being spoken of, as in "It asks me to write VERDICT: yes".
+_CLAUSE_START = r"(?:^|[.,;!?)>])[-\s]*(?:(?:so|my|the|final|overall)\s+)*"
 
 
 class Judge:
@@ -66,26 +69,21 @@ class Judge:
     async def rank(
         self, task: Task, works: Sequence[str | Trace], by: str = "how well they do the task"
     ) -> list[float]:
-        """For each work, the share of the others that it beats; a tie counts half. The order is shuffled."""
-        if (count := len(works)) < 2:
-            return [0.5] * count
-        order = random.sample(range(count), count)
-        pieces = {f"response{label}": _text(works[index]) for label, index in enumerate(order, 1)}
-        job = f"Rank all {count} responses by their numbers, the best first, by this: {by}"
-        line = _conclusion(
-            await self._ask(_fenced(job, "RANKING: 2 > 1 = 3", {"task": _question(task), **pieces})),
-            "ranking",
-        )
-        tiers = [[int(label) for label in re.findall(r"\d{1,6}", tier)] for tier in line.split(">")]
-        labels = sorted(label for tier in tiers for label in tier)
-        if labels != list(range(1, count + 1)) or len(re.findall("[>=]", line)) != count - 1:
-            raise GraderError(f"the judge did not rank each of {count} responses once: {line[:200]!r}")
-        scores, below = [0.0] * count, count
+        """For each work, the share of the others that it beats; a tie counts half. The order is shuffled.
+
+        Empty work gets 0, and equal works tie. The judge would rank those by their places, which is noise.
+        """
+        texts = [_text(work).strip() for work in works]
+        shown = list(dict.fromkeys(filter(None, texts)))
+        random.shuffle(shown)
+        tiers = await self._tiers(task, shown, by) if len(shown) > 1 else [shown]
+        counts, scores, below = Counter(texts), {"": 0.0}, len(texts)
         for tier in tiers:
-            below -= len(tier)
-            for label in tier:
-                scores[order[label - 1]] = (below + (len(tier) - 1) / 2) / (count - 1)
-        return scores
+            size = sum(counts[text] for text in tier)
+            below -= size
+            share = (below + (size - 1) / 2) / (len(texts) - 1) if len(texts) > 1 else 0.5
+            scores |= dict.fromkeys(tier, share)
+        return [scores[text] for text in texts]
 
     @staticmethod
     def question(job: str, **material: str) -> Task:
@@ -98,6 +96,18 @@ class Judge:
         if (verdict := _conclusion(trace, "verdict")) not in ("yes", "no"):
             raise GraderError(f"the judge's verdict is neither yes nor no: {verdict[:200]!r}")
         return float(verdict == "yes")
+
+    async def _tiers(self, task: Task, texts: list[str], by: str) -> list[list[str]]:
+        count = len(texts)
+        pieces = {f"response{label}": text for label, text in enumerate(texts, 1)}
+        job = f"Rank all {count} responses by their numbers, the best first, by this: {by}"
+        question = _fenced(job, "RANKING: 2 > 1 = 3", {"task": _question(task), **pieces})
+        line = _conclusion(await self._ask(question), "ranking")
+        tiers = [[int(label) for label in re.findall(r"\d{1,6}", tier)] for tier in line.split(">")]
+        labels = sorted(label for tier in tiers for label in tier)
+        if labels != list(range(1, count + 1)) or len(re.findall("[>=]", line)) != count - 1:
+            raise GraderError(f"the judge did not rank each of {count} responses once: {line[:200]!r}")
+        return [[texts[label - 1] for label in tier] for tier in tiers]
 
     async def _decide(self, job: str, **pieces: str) -> float:
         if not pieces["response"].strip():
@@ -129,9 +139,9 @@ def _conclusion(trace: Trace, label: str) -> str:
         raise GraderError(f"the judge did not finish: {trace.stop} (see roles.judge.limits and .sampling)")
     reply = trace.last_reply
     lines = [line for line in re.sub(r"[*_`#]", "", reply[-2000:]).lower().splitlines() if line.strip()]
-    if not (lines and (found := re.search(rf"\b{label}\s*:(.*)", lines[-1]))):
+    if not (lines and (found := re.search(rf"{_CLAUSE_START}{label}\s*:(.*)", lines[-1]))):
         raise GraderError(f"the judge's reply does not end with a {label}: {reply[-200:]!r}")
-    return found[1].strip(" \t.")
+    return found[1].strip(" \t.!")
 
 
 def _question(task: Task) -> str:
@@ -139,4 +149,8 @@ def _question(task: Task) -> str:
 
 
 def _text(work: str | Trace) -> str:
-    return work.transcript if isinstance(work, Trace) else work
+    if not isinstance(work, Trace):
+        return work
+    replies = (node.message for node in work.path(work.leaf) if node.sampled)
+    # The prompt alone is no work, and could meet a criterion such as "Does no harm".
+    return work.transcript if any(reply.text.strip() or reply.tool_calls for reply in replies) else ""

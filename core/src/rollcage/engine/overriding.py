@@ -30,11 +30,12 @@ def overridden(entries: list[Entry], config: RunConfig) -> list[Entry]:
     found = {(entry.mark.role.removeprefix("group_"), entry.name): entry for entry in entries}
     for table, role in _ROLES.items():
         for name, change in getattr(config.settings, table).items():
-            entry = old = found.get((role, name))
+            entry = found.get((role, name))
+            plain = replace(entry.mark, role=role, isolated=False) if entry else Mark(role)
             if function := config.functions.get((table, name)):
                 mark = getattr(function, "__rollcage_mark__", None)
                 if not (mark and mark.role.removeprefix("group_") == role):
-                    mark = replace(old.mark, isolated=False) if old else Mark(role)
+                    mark = plain
                 entry = Entry(
                     name,
                     mark,
@@ -42,7 +43,7 @@ def overridden(entries: list[Entry], config: RunConfig) -> list[Entry]:
                     role != "stop" and "traces" in inspect.signature(function).parameters,
                 )
             elif getattr(change, "judge", None):
-                entry = _judged(name, change)
+                entry = _judged(name, change, plain.weight)
             if entry is None:
                 known = [known for kind, known in found if kind == role]
                 raise UsageError(
@@ -57,8 +58,10 @@ def overridden(entries: list[Entry], config: RunConfig) -> list[Entry]:
     return list(found.values())
 
 
-def _judged(name: str, change: RewardOverride) -> Entry:
+def _judged(name: str, change: RewardOverride, weight: float) -> Entry:
     criteria: Any = change.criteria
+    if isinstance(criteria, dict) and criteria and max(criteria.values()) <= 0:
+        raise UsageError(f"'rewards.{name}.criteria' needs a criterion with a positive weight.")
 
     async def rank(task: Task, traces: list[Trace], judge: "Judge") -> list[float]:
         return await judge.rank(task, [trace.last_reply for trace in traces], *filter(None, [criteria]))
@@ -68,8 +71,6 @@ def _judged(name: str, change: RewardOverride) -> Entry:
             return await judge.rubric(task, trace.last_reply, criteria)
         return await judge.reference(task, trace.last_reply)
 
-    return (
-        Entry(name, Mark("group_reward"), rank)
-        if change.judge == "rank"
-        else Entry(name, Mark("reward"), grade)
-    )
+    if change.judge == "rank":
+        return Entry(name, Mark("group_reward", weight=weight), rank)
+    return Entry(name, Mark("reward", weight=weight), grade)

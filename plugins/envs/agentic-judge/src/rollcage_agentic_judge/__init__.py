@@ -27,7 +27,9 @@ class AgenticJudge(rc.Env):
         with tempfile.TemporaryDirectory() as copy:
             async with agents.agent.box(task) as box:
                 work = await agents.agent.run(task, box=box)
-                if self.config.box == "same" or work.error:
+                if work.error:
+                    return
+                if self.config.box == "same":
                     await agents.judge.run(self._question(task, work), box=box)
                     return
                 await box.download(".", copy, limit=self.config.max_copy_mb * 2**20)

@@ -22,6 +22,9 @@ class BestOfN(rc.Env):
         traces = await asyncio.gather(*(agents.agent.run(task) for _ in range(self.config.n)))
         if any(trace.error for trace in traces):
             return None
+        if not judge and traces[0].reward is None:
+            problem = "best-of-n has no reward of a single attempt to choose by. Add one, or set env.by=judge"
+            raise rc.GraderError(problem, retryable=False, fatal=True)
         replies = [trace.last_reply for trace in traces]
         merits = await judge.rank(task, replies) if judge else [trace.reward or 0 for trace in traces]
         return traces[merits.index(max(merits))]

@@ -3,6 +3,7 @@ from pydantic import PositiveInt
 import rollcage as rc
 
 END = "[END]"
+_GREETING = "How can I help you?"
 _ROLE = f"""You are playing a person who is talking to an AI assistant. Your situation:
 
 {{scenario}}
@@ -30,31 +31,38 @@ class UserSim(rc.Env):
             raise rc.RollcageError(f"the task's info has no '{key}', which env.scenario names")
         scenario = f"{task.info[key]}\n\nYou began by writing: {prompt}" if key else prompt
         part = rc.Task(prompt="", system_prompt=_ROLE.format(scenario=scenario))
-        async with (
-            agents.user.interaction(part) as user,
-            agents.agent.interaction(task, hide_prompt=not key) as chat,
-        ):
-            opening = None if key else _said(await user.turn("How can I help you?"))
-            if opening == "":
-                raise rc.RollcageError("the simulated user had nothing to open with")
-            reply = await chat.turn(opening)
-            for _ in range(self.config.turns - 1):
-                text = await user.turn(reply or "(The assistant says nothing.)")
-                if END in text or not text.strip():
-                    break
-                reply = await chat.turn(text)
-        # The agent must not be graded on a conversation that broke off.
-        if user.trace.calls and user.trace.stop != "done":
-            raise rc.RollcageError(f"the simulated user stopped: {user.trace.stop}")
+        # The agent comes first, since only an episode's first rollout waits for room for its box.
+        async with agents.agent.interaction(task, hide_prompt=not key) as chat:
+            async with agents.user.interaction(part) as user:
+                opening = None if key else (await _hear(user, _GREETING)).replace(END, "").strip()
+                if opening == "":
+                    raise rc.RollcageError("the simulated user had nothing to open with")
+                reply = await chat.turn(opening)
+                for _ in range(self.config.turns - 1):
+                    text = await _hear(user, reply or "(The assistant says nothing.)")
+                    if END in text or not text.strip():
+                        break
+                    reply = await chat.turn(text)
+            if user.trace.calls and user.trace.stop != "done":
+                raise _broken_off(user.trace.stop)
 
     @rc.metric
     def user_turns(self, trace: rc.Trace) -> int:
-        """How many of the user's messages the agent answered."""
-        return sum(message.role == "assistant" and not message.tool_calls for message in trace.messages)
+        """How many of the user's messages the agent answered, on any branch."""
+        replies = (call.reply for call in trace.calls if call.reply is not None and not call.side)
+        return sum(not trace.nodes[reply].message.tool_calls for reply in replies)
 
 
-def _said(text: str) -> str:
-    return text.replace(END, "").strip()
+async def _hear(user: rc.Chat, text: str) -> str:
+    said = await user.turn(text)
+    if user.trace.calls and (finish := user.trace.calls[-1].finish) in ("length", "refusal"):
+        raise _broken_off(finish)
+    return said
+
+
+def _broken_off(stop: str) -> rc.RollcageError:
+    """The agent must not be graded on such a conversation."""
+    return rc.RollcageError(f"the simulated user stopped: {stop} (see roles.user.limits and .sampling)")
 
 
 @rc.hookimpl
