@@ -1,0 +1,92 @@
+"""The data behind each page. The server gives it on request, and a report holds it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import rollcage as rc
+from rollcage_view.charts import charts
+from rollcage_view.codec import storable
+from rollcage_view.files import EPISODES, Missing, open_inside
+from rollcage_view.folder import Folder
+from rollcage_view.index import line_at
+from rollcage_view.library import Library
+from rollcage_view.table import Query, Table
+from rollcage_view.transcript import transcript
+
+_LISTED_CONFIG = ("taskset", "harness", "runtime")
+_MAX_SIBLINGS = 256
+
+
+def runs(library: Library, wait: float | None) -> list[dict[str, Any]]:
+    """A run that cannot be read has a `problem`, and one that is still being counted no `summary`."""
+    listed: list[dict[str, Any]] = []
+    began = time.monotonic()
+    for folder in library.folders():
+        try:
+            manifest = folder.manifest()
+            left = None if wait is None else max(began + wait - time.monotonic(), 0.02)
+            summary, config = folder.figures.summary(left), manifest["config"]
+        except rc.UsageError as error:
+            listed.append({"name": folder.name, "problem": str(error).replace(str(folder.path), folder.name)})
+            continue
+        brief = ("status", "episodes", "planned", "errored", "reward", "tokens", "cost")
+        ids = {kind: config[kind].get("id") for kind in _LISTED_CONFIG if isinstance(config.get(kind), dict)}
+        listed.append(
+            {"name": folder.name, "started": manifest["started"], "model": config.get("model"), **ids}
+            | {"summary": summary and {name: summary.get(name) for name in brief}}
+        )
+    return listed
+
+
+def run(folder: Folder, wait: float | None) -> dict[str, Any]:
+    return folder.manifest() | {"summary": folder.figures.summary(wait)}
+
+
+def overview(folder: Folder) -> dict[str, Any]:
+    threshold = folder.manifest()["threshold"]
+    with folder.index.reading() as database:
+        return charts(database, threshold)
+
+
+def breakdown(folder: Folder, field: str) -> list[dict[str, Any]]:
+    folder.manifest()
+    brief = ("tasks", "episodes", "errored", "reward", "pass_at_k", "tokens", "cost")
+    return [
+        {"value": storable(value), **{name: summary[name] for name in brief}}
+        for value, summary in folder.figures.by(field)
+    ]
+
+
+@contextmanager
+def table(folder: Folder, query: Query, abandoned: threading.Event) -> Iterator[Table]:
+    threshold = folder.manifest()["threshold"]
+    with folder.index.reading() as database:
+        yield Table(database, query, threshold, folder.searches.find(query.q, abandoned) if query.q else None)
+
+
+def group(folder: Folder, task: str) -> list[dict[str, Any]]:
+    query = "SELECT rollout, state, reward FROM episodes WHERE task = ? ORDER BY rollout LIMIT ?"
+    with folder.index.reading() as database:
+        return [dict(row) for row in database.execute(query, (task, _MAX_SIBLINGS))]
+
+
+def episode(folder: Folder, task: str, rollout: int) -> dict[str, Any]:
+    with folder.index.reading() as database:
+        query = "SELECT start, length FROM episodes WHERE task = ? AND rollout = ?"
+        row = database.execute(query, (task, rollout)).fetchone()
+    if not row:
+        raise Missing(f"The run '{folder.name}' has no rollout {rollout} of the task '{task}'.")
+    with open_inside(folder.path, EPISODES) as file:
+        return transcript(folder.path, line_at(file, row))
+
+
+def comparison(a: Folder, b: Folder) -> dict[str, Any]:
+    a.manifest()
+    b.manifest()
+    result: dict[str, Any] = a.figures.against(b.figures) | {"a": a.name, "b": b.name}
+    for kind in ("flipped", "moved"):
+        result[kind] = [task | {"key": storable(task["key"])} for task in result[kind]]
+    return result

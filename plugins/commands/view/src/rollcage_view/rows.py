@@ -1,0 +1,105 @@
+"""From a stored episode to its row in the table, and to its task's fields."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import rollcage as rc
+from rollcage_view.codec import storable
+
+EXCERPT = 200
+_MAX_FIELDS = 64
+_NOT_FIELDS = ("key", "prompt", "system_prompt", "info", "box", "limits")
+_FORMAT_VERSION = rc.Episode.model_fields["version"].default
+
+
+class Row(NamedTuple):
+    task: str
+    rollout: int
+    id: str
+    state: str
+    """`scored`, `error`, `pending` or `unscored`."""
+    reward: float | None
+    stop: str
+    owner: str
+    turns: int
+    tokens: int
+    usd: float | None
+    seconds: float
+    timings: str
+    prompt: str
+    reply: str
+    """The error's message, if there is one."""
+
+
+def row_of(episode: dict[str, Any]) -> Row:
+    if episode["version"] > _FORMAT_VERSION:
+        raise rc.UsageError(f"This run has format version {episode['version']}. Upgrade Rollcage to read it.")
+    traces, reward = episode["traces"], episode["reward"]
+    main = traces[0] if traces else {}
+    error = episode["errors"][0] if episode["errors"] else {}
+    state = "unscored" if reward is None else "scored"
+    state = "error" if not episode["ok"] else "pending" if episode.get("pending") else state
+    usages = [call.get("usage") or {} for trace in traces for call in _answered(trace)]
+    prices: list[Any] = [usage.get("usd") for usage in usages]
+    timings = {phase: float(seconds) for phase, seconds in main.get("timings", {}).items()}
+    prompt = episode["task"]["prompt"]
+    return Row(
+        task=storable(episode["task"]["key"]),
+        rollout=int(episode["index"]),
+        id=storable(episode["id"]),
+        state=state,
+        reward=float(reward) if state == "scored" else None,
+        stop=_excerpt(main.get("stop", "")),
+        owner=_excerpt(error.get("owner", "")),
+        turns=len(_answered(main)),
+        tokens=sum(usage.get("input", 0) + usage.get("output", 0) for usage in usages),
+        usd=None if None in prices else float(sum(prices)),
+        seconds=sum(timings.values()),
+        timings=json.dumps(timings, allow_nan=False),
+        prompt=_excerpt(prompt if isinstance(prompt, str) else text_of(prompt[-1]) if prompt else ""),
+        reply=_excerpt(error.get("message") or _last_reply(main)),
+    )
+
+
+def text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+def fields_of(task: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Names and values, spelt as `rc.Run.summary_by` spells them."""
+    own = {name: value for name, value in task.items() if name not in _NOT_FIELDS}
+    info = {f"info.{name}" if name in task else name: value for name, value in task.get("info", {}).items()}
+    return islice(_flat(info | own, ""), _MAX_FIELDS)
+
+
+def _flat(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.") if prefix.count(".") < 4 else ()
+        elif value not in (None, ""):
+            for item in value if isinstance(value, list) else [value]:
+                text = str(int(item) if isinstance(item, float) and item.is_integer() else item)[:EXCERPT]
+                text = text.lower() if text.lower() in ("true", "false") else text
+                yield storable(prefix + name), storable(text)
+
+
+def _answered(trace: dict[str, Any]) -> list[dict[str, Any]]:
+    return [call for call in trace.get("calls", ()) if call.get("reply") is not None]
+
+
+def _last_reply(trace: dict[str, Any]) -> str:
+    nodes, at = trace.get("nodes", ()), trace.get("leaf")
+    for _ in nodes:  # Bounded, since a foreign file's parents may form a loop.
+        if at is None:
+            break
+        if nodes[at].get("sampled"):
+            return text_of(nodes[at]["message"])
+        at = nodes[at]["parent"]
+    return ""
+
+
+def _excerpt(text: str) -> str:
+    return storable(" ".join(text[: 2 * EXCERPT].split())[:EXCERPT])

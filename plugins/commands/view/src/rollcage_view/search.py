@@ -1,0 +1,65 @@
+"""Finding text in transcripts. It reads the run's own file, so the index needs no copy of them."""
+
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import rollcage as rc
+from rollcage_view.codec import DAMAGE
+from rollcage_view.files import EPISODES, Mark, open_inside
+from rollcage_view.rows import text_of
+
+
+class Searches:
+    """Keeps the last search, so that paging and live updates read only the lines that are new."""
+
+    def __init__(self, run: Path) -> None:
+        self._run = run
+        self._last: tuple[str, Mark, frozenset[int]] | None = None
+
+    def find(self, text: str, abandoned: threading.Event) -> frozenset[int]:
+        """Where the lines start that hold `text`, in any case."""
+        text = text.lower()
+        # JSON never escapes these characters, so a line without them need not be parsed.
+        clue = max(re.findall(r"[a-z0-9 _.-]*", text), key=len).encode()
+        with open_inside(self._run, EPISODES) as file:
+            last, end, found = self._last, 0, set[int]()
+            if last and last[0] == text and last[1].holds_for(file):
+                end, found = last[1].end, set(last[2])
+            file.seek(end)
+            for line in file:
+                if abandoned.is_set():
+                    raise rc.UsageError("The search was abandoned.")
+                if clue in line.lower():
+                    with suppress(*DAMAGE):
+                        if any(text in piece.lower() for piece in _texts(json.loads(line))):
+                            found.add(end)
+                if not line.endswith(b"\n"):
+                    break
+                end += len(line)
+            self._last = last = text, Mark.at(file, end), frozenset(found)
+        return last[2]
+
+
+def _texts(episode: dict[str, Any]) -> Iterator[str]:
+    """static/embedded.js searches the same places in a report."""
+    yield episode["id"]
+    yield episode["task"]["key"]
+    if isinstance(prompt := episode["task"]["prompt"], str):
+        yield prompt
+    for error in episode["errors"]:
+        yield error["message"]
+    for trace in episode["traces"]:
+        yield trace.get("detail", "")
+        yield from trace.get("warnings", ())
+        for node in trace.get("nodes", ()):
+            yield text_of(message := node["message"])
+            for thought in message.get("reasoning", ()):
+                yield thought.get("text", "")
+            for call in message.get("tool_calls", ()):
+                yield call["name"]
+                yield call["arguments"]

@@ -1,0 +1,40 @@
+// The one way in which anything gets into the page. A child that is not a node becomes text, never markup.
+
+/** `h("a.big.quiet", {href}, "text", child)`. The attributes may be left out. */
+export function h(spec, ...rest) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag || "div");
+  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value == null || value === false) continue;
+    if (name === "style") for (const pair of Object.entries(value)) element.style.setProperty(...pair);
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  element.classList.add(...classes);
+  return fill(element, rest);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (child != null && child !== false && child !== "") element.append(child);
+  }
+  return element;
+}
+
+/** Text with each occurrence of `sought` marked. */
+export function marked(text, sought) {
+  if (!sought) return text;
+  const pattern = new RegExp(`(${sought.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
+  return text.split(pattern).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
+}
+
+/** A `details` whose body is built when it is first opened. */
+export function fold(spec, summary, body, isOpen = false) {
+  const element = h(`details${spec}`, { open: isOpen }, h("summary", summary));
+  const build = () => element.append(h(".folded", body()));
+  if (isOpen) build();
+  else element.addEventListener("toggle", build, { once: true });
+  return element;
+}

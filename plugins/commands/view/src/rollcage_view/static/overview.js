@@ -1,0 +1,134 @@
+// A run's figures and charts. Each part links to the episodes behind it.
+
+import { link } from "./address.js";
+import { h } from "./dom.js";
+import { compact, count, counted, dollars, duration, percent, score, words } from "./format.js";
+import { tab } from "./frame.js";
+import { bars, grid, histogram, interval, scaleFor } from "./plots.js";
+import { badge, card, cost, facts, menu, quiet, table, tile, toneOf } from "./widgets.js";
+
+// A breakdown reads the whole run, so a bigger one waits to be asked.
+const UNASKED_TASKS = 2000;
+const SHOWN_CAUSES = 8;
+
+export const overview = tab("run", {
+  async load({ run, by }, ask) {
+    const charts = await ask("overview", { run });
+    const { total } = charts.grid;
+    const telling = charts.fields.find(({ count }) => count > 1 && count <= Math.min(12, total / 2));
+    const field = by ?? (total <= UNASKED_TASKS ? telling?.name : null);
+    return { ...charts, field, groups: field && (await ask("breakdown", { run, field })) };
+  },
+  draw(charts, { name: run, summary }) {
+    const { tasks, total } = charts.grid;
+    const among = tasks.length < total ? `${tasks.length} of ${count(total)} tasks` : counted(total, "task");
+    return [
+      summary && tiles(run, summary),
+      h(
+        ".cards",
+        card("Reward", "episodes by reward", histogram(run, charts.histogram)),
+        h(".double", card("Tasks by rollouts", `${among}, best first`, grid(run, charts.grid, charts.histogram))),
+        summary && card("Stop reasons", null, stops(run, summary)),
+        card("Time by phase", "mean of an episode", phases(charts.phases)),
+        summary && card("Rewards and metrics", "means", means(summary)),
+      ),
+      charts.fields.length > 0 && breakdown(run, charts),
+      summary && causes(run, summary),
+    ];
+  },
+});
+
+function tiles(run, summary) {
+  const { reward, tokens, errored } = summary;
+  const spent = [tokens, summary.judge_tokens, summary.retried_tokens].map((part) => (part ? part.input + part.output : 0));
+  const k = Object.keys(summary.pass_at_k).at(-1);
+  const passes = k > 1 && `pass@${k} ${percent(summary.pass_at_k[k])} · pass^${k} ${percent(summary.pass_all_k[k])}`;
+  const errors = errored ? h("a.alarm", { href: link("episodes", { run, outcome: "error" }) }, `${count(errored)} in error`) : "no errors";
+  return h(
+    ".tiles",
+    tile(
+      "Mean reward",
+      [score(reward.mean), interval(reward, scaleFor([reward]))],
+      reward.low == null ? "no interval" : `95% interval ${score(reward.low)} to ${score(reward.high)}`,
+    ),
+    tile("pass@1", k ? percent(summary.pass_at_k[1]) : "–", passes || counted(summary.scored_tasks, "scored task")),
+    tile("Episodes", count(summary.episodes), `${count(summary.scored)} scored · `, errors, summary.pending > 0 && ` · ${count(summary.pending)} pending`),
+    tile(
+      "Tokens",
+      compact(spent[0]),
+      `${compact(tokens.input)} in · ${compact(tokens.output)} out`,
+      spent[1] > 0 && ` · judges ${compact(spent[1])}`,
+      spent[2] > 0 && ` · retries ${compact(spent[2])}`,
+    ),
+    tile("Cost", cost(summary.cost.usd), costNote(summary)),
+    summary.seconds != null && tile("Time", duration(summary.seconds), "wall clock"),
+  );
+}
+
+function costNote({ cost: spent, episodes }) {
+  if (spent.usd == null) {
+    return `${spent.known_usd ? `${dollars(spent.known_usd)}, and ` : ""}${counted(spent.unpriced_calls, "call")} with no price`;
+  }
+  const parts = ["judges", "retries"].filter((name) => spent[`${name}_usd`]).map((name) => `${dollars(spent[`${name}_usd`])} on ${name}`);
+  return parts.join(" · ") || (episodes > 0 && `${dollars(spent.usd / episodes)} an episode`);
+}
+
+function stops(run, summary) {
+  const row = ([stop, value]) => {
+    const tone = stop === "done" ? "accent" : toneOf(stop);
+    return { label: words(stop), value, text: count(value), tone, href: link("episodes", { run, stop }) };
+  };
+  const rows = Object.entries(summary.stops).map(row);
+  return rows.length ? bars(rows) : quiet("None yet.");
+}
+
+function phases(all) {
+  const episodes = Math.max(...all.map((phase) => phase.count));
+  const row = ({ phase, seconds, longest }) => ({
+    label: phase,
+    value: seconds,
+    text: duration(seconds / episodes),
+    title: `At most ${duration(longest)}, and ${duration(seconds)} in all`,
+  });
+  return all.length ? bars(all.map(row)) : quiet("None yet.");
+}
+
+function means({ rewards, metrics }) {
+  const rows = (values, kind) =>
+    Object.entries(values).map(([name, value]) => [name, h("span", h("span.kind", kind), score(value))]);
+  const all = [...rows(rewards, "reward"), ...rows(metrics, "metric")];
+  return all.length ? facts(all) : quiet("None yet.");
+}
+
+function breakdown(run, { fields, field, groups }) {
+  const options = [...(field ? [] : [["", "Choose a field"]]), ...fields.map(({ name }) => [name, name])];
+  const scale = groups && scaleFor(groups.map((group) => group.reward));
+  const name = ({ value }) =>
+    h("a.strong", { id: `value-${value}`, href: link("episodes", { run, field, value }), "data-item": true }, value);
+  const columns = [
+    [field, name, "clip"],
+    ["Reward", ({ reward }) => h("b", score(reward.mean)), "number"],
+    ["95% interval", ({ reward }) => interval(reward, scale), "plot wide"],
+    ["pass@1", ({ pass_at_k: pass }) => (pass[1] == null ? "–" : percent(pass[1])), "number"],
+    ["Tasks", (group) => count(group.tasks), "number"],
+    ["Episodes", (group) => count(group.episodes), "number"],
+    ["Errors", ({ errored }) => h(errored ? "span.alarm" : "span.dim", count(errored)), "number"],
+    ["Tokens", ({ tokens }) => compact(tokens.input + tokens.output), "number"],
+    ["Cost", (group) => cost(group.cost.usd), "number"],
+  ];
+  return card("Breakdown", menu("by", "Task field", field, options), groups && table(columns, groups));
+}
+
+function causes(run, { errors, warnings }) {
+  const row = ({ owner, message, count: size }) => {
+    const filter = owner == null ? { q: message.slice(0, 80) } : { outcome: "error", owner };
+    const kind = owner == null ? badge("warning", "warn") : badge(owner || "error", "error");
+    return h("a.cause", { href: link("episodes", { run, ...filter }) }, h("b.number", `${count(size)} ×`), kind, h("code", message));
+  };
+  const some = (all) => [
+    all.slice(0, SHOWN_CAUSES).map(row),
+    all.length > SHOWN_CAUSES && quiet(`And ${counted(all.length - SHOWN_CAUSES, "rarer cause")}.`),
+  ];
+  const aside = "an episode in error has no reward, and is left out of the mean";
+  return [errors.length > 0 && card("Errors", aside, some(errors)), warnings.length > 0 && card("Warnings", null, some(warnings))];
+}

@@ -1,0 +1,46 @@
+"""One episode, checked and trimmed for the page."""
+
+import json
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+import rollcage as rc
+from rollcage_view.artifacts import listing
+from rollcage_view.codec import DAMAGE
+
+
+def transcript(run: Path, line: bytes) -> dict[str, Any]:
+    try:
+        episode = rc.Episode.model_validate(json.loads(line))
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise rc.UsageError(f"This episode has a bad '{place}', so Rollcage did not write it.") from None
+    except DAMAGE:
+        raise rc.UsageError("The run's file was replaced just now. Reload the page.") from None
+    if not all(map(_is_tree, episode.traces)):
+        raise rc.UsageError("This episode's messages do not form a tree, so Rollcage did not write it.")
+    masks: dict[str, list[Any]] = {}
+    with suppress(*DAMAGE):
+        for sample in rc.Group(task=episode.task, episodes=[episode]).samples():
+            spans = [[bit, sum(1 for _ in span)] for bit, span in groupby(sample.loss_mask)]
+            masks.setdefault(sample.trace, []).append(spans)
+    shown = episode.to_json()
+    for trace, stored in zip(episode.traces, shown["traces"], strict=True):
+        stored["masks"] = masks.get(trace.id, [])
+        stored["usage"] = trace.usage.to_json()
+        if trace.artifacts:
+            stored["collected"] = listing(run, trace.artifacts)
+        for call in stored["calls"]:
+            call.get("tokens", {}).pop("prompt_ids", None)
+    return shown
+
+
+def _is_tree(trace: rc.Trace) -> bool:
+    """Each link leads to something earlier, so that no walk along them can loop."""
+    links = [(node.parent, number) for number, node in enumerate(trace.nodes)]
+    links += [(call.tokens.extends, number) for number, call in enumerate(trace.calls) if call.tokens]
+    return all(to is None or 0 <= to < limit for to, limit in [*links, (trace.leaf, len(trace.nodes))])
