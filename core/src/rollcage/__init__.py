@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rollcage.api import aevaluate, agent, aresume, astream, evaluate, resume, stream
+    from rollcage.api import aevaluate, agent, aresume, astream, evaluate, rescore, resume, stream
     from rollcage.driving.blocking import Stream
     from rollcage.driving.stream import AsyncStream
     from rollcage.engine.agent import Agent, Agents, Chat
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from rollcage.workers.worker import Worker
 
 _MODULES = {
-    "api": "aevaluate agent aresume astream evaluate resume stream",
+    "api": "aevaluate agent aresume astream evaluate rescore resume stream",
     "driving.blocking": "Stream",
     "driving.stream": "AsyncStream",
     "engine.agent": "Agent Agents Chat",
@@ -168,6 +168,7 @@ __all__ = [
     "metric",
     "on_reply",
     "on_tool_result",
+    "rescore",
     "resume",
     "reward",
     "stop",

@@ -61,6 +61,23 @@ async def aresume(run: str | Path | Run, *, allow_code_change: bool = False, **c
     return Run(evaluation.path)
 
 
+def rescore(
+    run: str | Path | Run,
+    tasks: Tasks | None = None,
+    *,
+    output: str | Path | None = None,
+    failed: bool = False,
+    **config: Any,
+) -> Run:
+    """Score a run's stored traces again, into a new run, with no call to the policy.
+
+    `tasks` has the new rewards; by default it is the run's taskset as that is now. With `failed`, only the
+    episodes whose grader failed are scored, and the others are copied.
+    """
+    path = Path(output) if output else None
+    return _run(Evaluation.rescored(_path(run), tasks, _overrides(config), path, _warn, only_failed=failed))
+
+
 def stream(
     tasks: Tasks,
     *,

@@ -23,6 +23,11 @@ def stored_draft(stored: dict[str, Any], file: str | None, overrides: Mapping[st
     """A run's config with overrides. Secrets were not stored, so they come from those or the first file."""
     draft = Draft(copy.deepcopy(stored))
     draft.update(overrides)
+    restore_secrets(draft, file)
+    return draft
+
+
+def restore_secrets(draft: Draft, file: str | None) -> None:
     for path, table, value in leaves(draft.values):
         if value == CONCEALED:
             original = {}
@@ -32,7 +37,6 @@ def stored_draft(stored: dict[str, Any], file: str | None, overrides: Mapping[st
                 key = ".".join(path)
                 raise UsageError(f"'{key}' is a secret, and was not stored. Give it again: -s {key}=VALUE")
             table[path[-1]] = original[path]
-    return draft
 
 
 def refuse_changes(stored: dict[str, Any], config: RunConfig) -> None:

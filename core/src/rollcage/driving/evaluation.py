@@ -5,18 +5,20 @@ import platform
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import aclosing, closing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from rollcage import __version__
 from rollcage.config.draft import OBJECT_ID, draft_for
+from rollcage.config.rescoring import refuse_rescoring_changes, scoring_config
 from rollcage.config.resolve import RunConfig, resolve
 from rollcage.config.resuming import code_hashes, refuse_changes, stored_draft
 from rollcage.config.secrets import conceal
 from rollcage.config.settings import Budget, Limits
 from rollcage.driving.observing import Observing
 from rollcage.driving.progress import Progress
+from rollcage.driving.rescoring import Rescoring
 from rollcage.driving.runner import running
 from rollcage.engine.cleaning import sweep
 from rollcage.engine.plan import Plan
@@ -26,7 +28,9 @@ from rollcage.errors import StoreError, UsageError
 from rollcage.plugins import Registry
 from rollcage.records.codec import new_id
 from rollcage.records.episode import FORMAT_VERSION, Episode
+from rollcage.records.spent import Spent
 from rollcage.records.task import Task
+from rollcage.replay.client import Replay
 from rollcage.specs.owners import OWNER, labels, of_run
 from rollcage.specs.runtime import Runtime
 from rollcage.store.run import Run
@@ -34,7 +38,7 @@ from rollcage.store.writer import Writer, refuse_existing
 
 
 class Evaluation:
-    """Made by `new` or `resumed`, which check all they can and spend nothing. Then `run` it, once."""
+    """Made by `new`, `rescored` or `resumed`, which check all they can and spend nothing. `run` it once."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
@@ -44,6 +48,7 @@ class Evaluation:
         self.has_begun = False
         self._registry = Registry()
         self._plan: Plan
+        self._rescoring: Rescoring | None = None
         self.path: Path
         self.progress = Progress()
         self.summary: dict[str, Any] | None = None
@@ -61,6 +66,34 @@ class Evaluation:
         return self
 
     @classmethod
+    def rescored(
+        cls,
+        source: Path,
+        tasks: object,
+        overrides: Mapping[str, Any],
+        output: Path | None,
+        show: Callable[[str], None],
+        *,
+        only_failed: bool,
+    ) -> Self:
+        self = cls(show)
+        self.path = output or Path("runs", f"{source.resolve().name[:100]}-rescored-{new_id()[:4]}")
+        refuse_existing(self.path)
+        if self.path.resolve().is_relative_to(source.resolve()):
+            raise UsageError(f"{self.path} is inside {source}, which stays as it is. Choose another with -o.")
+        rescoring = self._rescoring = Rescoring(source, only_failed, self.notice)
+        try:
+            manifest = rescoring.source.manifest
+            given = None if tasks is None else draft_for(tasks, overrides, self._registry, self.notice)
+            stored = {key: value for key, value in _as_given(manifest).items() if key != "budget"}
+            config = scoring_config(stored, manifest.get("file"), given, overrides, self._registry)
+            self._plan = rescoring.plan(config, self._registry)
+        except BaseException:
+            rescoring.close()
+            raise
+        return self
+
+    @classmethod
     def resumed(
         cls, path: Path, overrides: Mapping[str, Any], allow_code_change: bool, show: Callable[[str], None]
     ) -> Self:
@@ -68,20 +101,22 @@ class Evaluation:
         self.path = path
         writer = self._writer = Writer.reopen(path, self.notice)
         try:
-            stored = writer.manifest["config"]
-            # A task's own limits must go on replacing those that the user never set.
-            defaults = writer.manifest.get("default_limits", ())
-            limits = {
-                k: v for k, v in stored["limits"].items() if k not in defaults or v != getattr(Limits(), k)
-            }
-            draft = stored_draft(stored | {"limits": limits}, writer.manifest.get("file"), overrides)
-            config = resolve(draft, self._registry)
-            refuse_changes(stored, config)
-            self._plan = Plan(config, self._registry, self.notice)
+            manifest, registry = writer.manifest, self._registry
+            if origin := manifest.get("rescored"):
+                self._rescoring = Rescoring.continued(origin, self.notice)
+                config = scoring_config(_as_given(manifest), manifest.get("file"), None, overrides, registry)
+                refuse_rescoring_changes(manifest["config"], config)
+                self._plan = self._rescoring.plan(config, registry)
+            else:
+                config = resolve(stored_draft(_as_given(manifest), manifest.get("file"), overrides), registry)
+                refuse_changes(manifest["config"], config)
+                self._plan = Plan(config, registry, self.notice)
             self._compare_code(writer.manifest, allow_code_change)
             self._compare_tasks(writer)
         except BaseException:
             writer.close()
+            if self._rescoring:
+                self._rescoring.close()
             raise
         return self
 
@@ -96,17 +131,18 @@ class Evaluation:
             if self._writer and self.has_begun:
                 self._writer.log(text)
 
-    async def run(self) -> None:
+    async def run(self, on_begin: Callable[[Path], None] = lambda path: None) -> None:
         plan, settings = self._plan, self.config.settings
         run_id = self._writer.manifest["id"] if self._writer else new_id()
         status, halted_by = "stopped", None
         try:
             for runtime in plan.runtimes if self._writer else ():
                 await self._clean_up(runtime, run_id)
-            async with running(plan, run_id, self.path) as runner:
+            async with self._running(run_id) as runner:
                 writer = self._begin(run_id)
-                self.progress.begin(runner, plan.tasks.count * settings.rollouts)
-                over_budget = _watch(settings.budget, writer, runner)
+                on_begin(self.path)
+                self.progress.begin(runner, self._planned)
+                over_budget = _watch(settings.budget, lambda: self._spent(writer), runner)
                 scheduler = Scheduler(
                     agent=runner,
                     concurrency=plan.concurrency,
@@ -130,6 +166,24 @@ class Evaluation:
         finally:
             self._end(status, halted_by)
 
+    @property
+    def _planned(self) -> int:
+        rollouts = self.config.settings.rollouts
+        return self._rescoring.planned if self._rescoring else self._plan.tasks.count * rollouts
+
+    def _spent(self, writer: Writer) -> Spent:
+        return self._rescoring.spent(writer) if self._rescoring else writer.index.spent
+
+    def _running(self, run_id: str) -> AbstractAsyncContextManager[Runner]:
+        if self._rescoring:
+            return self._rescoring.running(run_id, self.path, self._stored)
+        return running(self._plan, run_id, self.path)
+
+    def _stored(self, key: str, index: int) -> Episode | None:
+        assert self._writer
+        entry = self._writer.index.find(key, index)
+        return Episode.model_validate(self._writer.read(entry)) if entry else None
+
     async def _clean_up(self, runtime: Runtime, run_id: str) -> None:
         removed, problems = await sweep(runtime, of_run(run_id))
         if removed:
@@ -140,7 +194,8 @@ class Evaluation:
     def _begin(self, run_id: str) -> Writer:
         observers = {name: choice.build() for name, choice in self.config.observers.items()}
         writer = self._writer = self._writer or Writer.create(self.path)
-        config, before = self.config.dump(), dict(writer.manifest)
+        rescoring, before = self._rescoring, dict(writer.manifest)
+        config = rescoring.config() if rescoring else self.config.dump()
         secrets = {*conceal(config), *self._plan.secrets} - {config["model"]}
         earlier = before.pop("earlier", [])
         manifest = {
@@ -148,7 +203,7 @@ class Evaluation:
             "id": run_id,
             "owner": labels(run_id)[OWNER],
             "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-            "planned": self._plan.tasks.count * self.config.settings.rollouts,
+            "planned": self._planned,
             "file": before.get("file") or (self.config.file and str(self.config.file)),
             "config": config,
             "default_limits": sorted(set(config["limits"]) - self.config.settings.limits.model_fields_set),
@@ -156,6 +211,9 @@ class Evaluation:
             "code": code_hashes(self.config),
             "earlier": [*earlier, before] if before else [],
         }
+        if rescoring:
+            manifest["file"] = manifest["file"] or rescoring.source.manifest.get("file")
+            manifest["rescored"] = rescoring.origin
         writer.begin(manifest, secrets)
         self.has_begun = True
         for text in (f"{'Resumed' if before else 'Started'} run {run_id}", *self._said):
@@ -170,6 +228,8 @@ class Evaluation:
 
     def _end(self, status: str, halted_by: str | None) -> None:
         self._plan.close()
+        if self._rescoring:
+            self._rescoring.close()
         if not (writer := self._writer):
             return
         try:
@@ -187,6 +247,8 @@ class Evaluation:
 
     def _store(self, episode: Episode) -> None:
         assert self._writer
+        if isinstance(client := self._plan.plugins.get("client"), Replay):
+            client.check(episode)
         self._writer.append(episode)
         self.progress.episode_ended(episode)
         if not (episode.pending and episode.ok):
@@ -200,7 +262,8 @@ class Evaluation:
         rollouts, resumed = self.config.settings.rollouts, bool(writer.index.end)
         for task in self._untried_first(writer) if resumed else self._plan.tasks:
             kept = [entry for entry in writer.index.group(task.key) if entry.is_finished] if resumed else []
-            missing = sorted(set(range(rollouts)) - {entry.number for entry in kept})
+            indexes = self._rescoring.indexes(task.key) if self._rescoring else set(range(rollouts))
+            missing = sorted(indexes - {entry.number for entry in kept})
             if missing or any(entry.pending for entry in kept):
                 stored = kept if self._plan.behaviour.group_rewards else []
                 episodes = [Episode.model_validate({**writer.read(e), "task": task}) for e in stored]
@@ -253,12 +316,19 @@ class Evaluation:
         return versions
 
 
-def _watch(budget: Budget, writer: Writer, runner: Runner) -> Callable[[], str]:
+def _as_given(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A run's config without the limits that the user never set, which a task's own must go on replacing."""
+    stored, defaults = dict(manifest["config"]), manifest.get("default_limits", ())
+    limits = {k: v for k, v in stored["limits"].items() if k not in defaults or v != getattr(Limits(), k)}
+    return stored | {"limits": limits}
+
+
+def _watch(budget: Budget, earlier: Callable[[], Spent], runner: Runner) -> Callable[[], str]:
     """A way to ask why no more may be spent."""
     if not (budget.usd or budget.tokens):
         return lambda: ""
     # Earlier calls of unknown cost must not stop a run that has since been given a price.
-    before = writer.index.spent._replace(unpriced=0, uncounted=0)
+    before = earlier()._replace(unpriced=0, uncounted=0)
     return lambda: budget.problem(before + runner.status().spent)
 
 

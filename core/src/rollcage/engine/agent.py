@@ -12,6 +12,7 @@ from rollcage.engine.lifecycle import Assignment, Lifecycle
 from rollcage.engine.rig import Rig
 from rollcage.engine.turns import Turns
 from rollcage.errors import GraderError, HarnessError, RollcageError, TaskError, suggest
+from rollcage.records.episode import Episode
 from rollcage.records.messages import Message
 from rollcage.records.task import BoxSpec, Task
 from rollcage.records.trace import LEAD, Trace
@@ -30,6 +31,7 @@ class Scene:
     task: Task | None = None
     index: int = 0
     traces: list[Trace] = field(default_factory=list)
+    episode: Episode | None = None
     running: set["asyncio.Task[Trace]"] = field(default_factory=set)
 
     def behaviour_for(self, task: Task) -> Behaviour:
@@ -167,7 +169,8 @@ class Agent:
             raise TypeError(f"`box` must be an open box, as `agent.box()` gives, not {type(box).__name__}")
         traces = scene.traces if scene.task else []
         lifecycle = Lifecycle(
-            self._rig, Assignment(task, scene.behaviour_for(task), scene.index, traces, box, turns)
+            self._rig,
+            Assignment(task, scene.behaviour_for(task), scene.index, traces, box, turns, scene.episode),
         )
         scene.running.add(rollout := asyncio.create_task(lifecycle.run()))
         rollout.add_done_callback(scene.running.discard)
@@ -190,7 +193,7 @@ class Agents(Mapping[str, Agent]):
 
     def as_judge(self) -> Judge:
         """The role `judge` as a reward gets it: one model call for each question, with no harness."""
-        if not (judge := self._rigs[LEAD].stage.scorer.judge(self._scene.traces)):
+        if not (judge := self._rigs[LEAD].stage.scorer.judge(self._scene.traces, self._scene.episode)):
             raise GraderError(f"the env {NO_JUDGE}", retryable=False, fatal=True)
         return judge
 

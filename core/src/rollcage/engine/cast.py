@@ -11,6 +11,7 @@ from rollcage.errors import UsageError
 from rollcage.model.endpoint import Endpoint
 from rollcage.model.session import Model
 from rollcage.records.trace import JUDGE, LEAD
+from rollcage.replay.client import Replay
 from rollcage.specs.env import Env
 
 NO_JUDGE = "needs a judge, and none is named. Name its model: -s roles.judge.model=NAME"
@@ -60,11 +61,17 @@ def cast(config: RunConfig) -> dict[str, Part]:
         plugins = {
             kind: lead.plugins[kind]
             if kind not in role.plugins and (is_policy or kind == "runtime")
-            else choice.build()
+            else _build(kind, choice, lead)
             for kind, choice in choices.items()
         }
         parts[name] = Part(name, settings, choices, plugins)
     return parts
+
+
+def _build(kind: str, choice: Choice, lead: Part) -> Any:
+    """A replay answers for every role, even one with a client of its own."""
+    policy = lead.plugins.get("client")
+    return policy.for_role(choice) if kind == "client" and isinstance(policy, Replay) else choice.build()
 
 
 def _check_run(env: Env) -> None:

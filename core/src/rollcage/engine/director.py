@@ -113,25 +113,16 @@ class Director:
         episode = Episode(task=task, index=index, weights=behaviour.weights)
         if self._env:
             episode.errors = await self._play(self._env, episode)
-        elif error := (
-            await Lifecycle(self._rigs[LEAD], Assignment(task, behaviour, index, episode.traces)).run()
-        ).error:
-            episode.errors = [error]
-        if not episode.errors:
-            main = episode.traces[0]
-            episode.reward, episode.rewards, episode.metrics = main.reward, {**main.rewards}, {**main.metrics}
-            try:
-                if behaviour.episode_rewards or behaviour.episode_metrics:
-                    await self.scorer.score_episode(episode)
-            except RolloutError as error:
-                episode.errors, episode.reward, episode.rewards = [error.record("episode scoring")], None, {}
-        episode.ok = not episode.errors
-        episode.pending = episode.ok and bool(behaviour.group_rewards)
+        else:
+            assignment = Assignment(task, behaviour, index, episode.traces, episode=episode)
+            if error := (await Lifecycle(self._rigs[LEAD], assignment).run()).error:
+                episode.errors = [error]
+        await self.scorer.conclude(episode)
         return episode
 
     async def _play(self, env: Env, episode: Episode) -> list[Error]:
         traces = episode.traces
-        scene = Scene(self.behaviour, self._bare, episode.task, episode.index, traces)
+        scene = Scene(self.behaviour, self._bare, episode.task, episode.index, traces, episode)
         try:
             _put_first(await env.run(episode.task, Agents(self._rigs, scene)), traces)
             if scene.running:
@@ -163,6 +154,7 @@ def _put_first(main: object, traces: list[Trace]) -> None:
         problem = "ran no agent" if main is None else "must return None, or a trace of one of its agents"
         raise TaskError(f"the env's run() {problem}", retryable=False)
     traces.insert(0, traces.pop(place))
+    traces[0].place = place
 
 
 def _of_role(error: Error, role: str) -> Error:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from rollcage.errors import GraderError, ProviderError
 from rollcage.model.session import Model, ModelSession
 from rollcage.records.codec import dumps
+from rollcage.records.episode import Episode
 from rollcage.records.task import Task
 from rollcage.records.trace import JUDGE, Trace
 
@@ -34,8 +35,9 @@ class Judge:
     The work to judge is text, such as `trace.last_reply`, or a Trace, for its whole transcript.
     """
 
-    def __init__(self, model: Model, traces: list[Trace]) -> None:
-        self._model, self._traces = model, traces
+    def __init__(self, model: Model, traces: list[Trace], episode: Episode | None) -> None:
+        self._model, self._traces, self._episode = model, traces, episode
+        self._rankings = 0
 
     async def reference(self, task: Task, work: str | Trace, answer: object = None) -> float:
         """1 if the work gives the answer, which is `task.answer` by default, and else 0."""
@@ -75,7 +77,9 @@ class Judge:
         """
         texts = [_text(work).strip() for work in works]
         shown = list(dict.fromkeys(filter(None, texts)))
-        random.shuffle(shown)
+        self._rankings += 1
+        # Seeded, so that a replay asks the same question.
+        random.Random(dumps([task.key, self._episode and self._episode.index, self._rankings])).shuffle(shown)
         tiers = await self._tiers(task, shown, by) if len(shown) > 1 else [shown]
         counts, scores, below = Counter(texts), {"": 0.0}, len(texts)
         for tier in tiers:
@@ -117,7 +121,7 @@ class Judge:
     async def _ask(self, question: Task) -> Trace:
         self._traces.append(trace := Trace(role=JUDGE, trainable=False))
         try:
-            await ModelSession(self._model, trace).complete(question.messages)
+            await ModelSession(self._model, trace, episode=self._episode).complete(question.messages)
         except ProviderError as error:
             raise GraderError(
                 f"the judge failed: {error}", retryable=error.retryable, fatal=error.fatal

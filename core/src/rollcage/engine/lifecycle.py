@@ -24,6 +24,7 @@ from rollcage.mcp.servers import all_ready
 from rollcage.mcp.tools import by_name
 from rollcage.model.session import ModelSession
 from rollcage.records.codec import plain
+from rollcage.records.episode import Episode
 from rollcage.records.task import BoxSpec, Network, Task
 from rollcage.records.trace import Stop, Trace
 from rollcage.specs.box import Box
@@ -49,21 +50,23 @@ class Assignment:
     box: Box | None = None
     """One that is borrowed, and so is neither opened nor closed."""
     turns: Turns | None = None
+    episode: Episode | None = None
 
 
 class Lifecycle:
     def __init__(self, rig: Rig, assignment: Assignment) -> None:
         self._rig, self._stage, self._behaviour = rig, rig.stage, assignment.behaviour
-        self._task, self._index, self._turns = _own_copy(assignment.task), assignment.index, assignment.turns
+        self._task, self._index, self._turns = own_copy(assignment.task), assignment.index, assignment.turns
         self._limits = rig.limits.for_task(self._task)
         self._place = len(assignment.traces)
         self.trace = trace = Trace(role=rig.part.role, trainable=rig.part.settings.trainable)
         assignment.traces.append(trace)
-        self._box = assignment.box
+        self._box, self._episode = assignment.box, assignment.episode
+        judge = rig.stage.scorer.judge(assignment.traces, self._episode)
         self._sessions: list[Session] = []
         self._offered: dict[str, Any] = {"task": self._task, "trace": trace, "state": trace.state}
         self._offered |= {"box": self._box, "boxes": rig.boxes, "artifacts": None}
-        self._offered |= {"judge": rig.stage.scorer.judge(assignment.traces), "mcp": Access(self._sessions)}
+        self._offered |= {"judge": judge, "mcp": Access(self._sessions)}
         self._spec: BoxSpec | None = None
         self._opening: asyncio.Task[Box] | None = None
         self._end_turn: Callable[[], None] | None = None
@@ -75,7 +78,11 @@ class Lifecycle:
             await self._live()
         except RolloutError as error:
             failure = (self._box and self._box.failure) or error  # The box's death explains the rest.
-            trace.error, trace.reward, trace.rewards = failure.record(self._phase), None, {}
+            trace.error, trace.reward = failure.record(self._phase), None
+            if (
+                failure.owner != "grader"
+            ):  # After a grader's, a rescore needs the parts that came from the box.
+                trace.rewards = {}
         finally:
             self._enter("")
             closing = self._release()
@@ -134,7 +141,7 @@ class Lifecycle:
         rig, code, trace, limits = self._rig, self._stage.code, self.trace, self._limits
         if "artifacts" in self._behaviour.wants:
             self._offered["artifacts"] = self._artifacts_folder()
-        model = ModelSession(rig.model, trace, self._index + self._place * MAX_ROLLOUTS)
+        model = ModelSession(rig.model, trace, self._index + self._place * MAX_ROLLOUTS, self._episode)
         if self._behaviour.has_hooks:
             model.hooks = RolloutHooks(self._behaviour, code, self._offered, limits.scoring_seconds)
         tools = rig.tools(self._behaviour, has_box=self._box is not None)
@@ -265,7 +272,7 @@ class Lifecycle:
         self._phase, self._since = phase, now
 
 
-def _own_copy(task: Task) -> Task:
+def own_copy(task: Task) -> Task:
     """A task is frozen, but not its dicts and lists. What one rollout does to those must stay with it."""
     own = copy.copy(task)
     for name, value in vars(task).items():

@@ -14,7 +14,7 @@ from rollcage.records.episode import Episode, weighted_sum
 from rollcage.records.trace import Trace
 from rollcage.specs.deadline import Expired
 
-GROUP_PHASE = "group scoring"
+EPISODE_PHASE, GROUP_PHASE = "episode scoring", "group scoring"
 MAX_SCORE = 1e100
 """Past this, sums and squares of scores overflow."""
 
@@ -23,17 +23,31 @@ class Scorer:
     def __init__(self, behaviour: Behaviour, code: UserCode, seconds: float, judge: Model | None) -> None:
         self._behaviour, self._code, self._seconds, self._judge = behaviour, code, seconds, judge
 
-    def judge(self, traces: list[Trace]) -> Judge | None:
-        """One whose calls are added to `traces`."""
-        return Judge(self._judge, traces) if self._judge else None
+    def judge(self, traces: list[Trace], episode: Episode | None) -> Judge | None:
+        """One whose calls are added to `traces`, which are the episode's if there is one."""
+        return Judge(self._judge, traces, episode) if self._judge else None
 
     async def score(self, trace: Trace, offered: Mapping[str, Any], seconds: float) -> None:
         behaviour = self._behaviour
         await self._score(trace, behaviour.rewards, behaviour.metrics, offered, seconds)
 
-    async def score_episode(self, episode: Episode) -> None:
-        behaviour, traces = self._behaviour, episode.traces
-        offered = {"task": episode.task, "trace": traces[0], "traces": [*traces], "judge": self.judge(traces)}
+    async def conclude(self, episode: Episode) -> None:
+        """Give an episode whose rollouts have ended the main trace's scores, and then its own."""
+        behaviour = self._behaviour
+        if not episode.errors:
+            main = episode.traces[0]
+            episode.reward, episode.rewards, episode.metrics = main.reward, {**main.rewards}, {**main.metrics}
+            try:
+                if behaviour.episode_rewards or behaviour.episode_metrics:
+                    await self._score_episode(episode)
+            except RolloutError as error:
+                episode.errors, episode.reward, episode.rewards = [error.record(EPISODE_PHASE)], None, {}
+        episode.ok = not episode.errors
+        episode.pending = episode.ok and bool(behaviour.group_rewards)
+
+    async def _score_episode(self, episode: Episode) -> None:
+        behaviour, traces, judge = self._behaviour, episode.traces, self.judge(episode.traces, episode)
+        offered = {"task": episode.task, "trace": traces[0], "traces": [*traces], "judge": judge}
         await self._score(
             episode, behaviour.episode_rewards, behaviour.episode_metrics, offered, self._seconds
         )
@@ -73,7 +87,7 @@ class Scorer:
             "traces": [e.traces[0] for e in members],
             "episodes": members,
         }
-        offered["judge"] = self.judge(members[0].traces)
+        offered["judge"] = self.judge(members[0].traces, members[0])
         try:
             scores = {
                 function.name: _numbers(

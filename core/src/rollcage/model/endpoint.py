@@ -6,7 +6,7 @@ import random
 from dataclasses import replace
 from time import monotonic
 
-from rollcage.errors import ContextOverflow, ProviderError, describe
+from rollcage.errors import ContextOverflow, LimitReached, ProviderError, describe
 from rollcage.model.prices import Prices
 from rollcage.records.spent import Spent
 from rollcage.records.trace import Attempt, Call
@@ -48,7 +48,7 @@ class Endpoint:
                     raise TypeError(f"complete() returned {type(completion).__name__}, not a Completion")
             except ProviderError as error:
                 failure = error
-            except asyncio.CancelledError:
+            except (asyncio.CancelledError, LimitReached):  # A replay ends where its recording timed out.
                 call.seconds = round(monotonic() - started, 4)
                 raise
             except Exception as error:

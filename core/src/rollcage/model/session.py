@@ -10,6 +10,7 @@ from rollcage.model.endpoint import Endpoint
 from rollcage.model.token_history import TokenHistory, checked
 from rollcage.model.tree import Tree
 from rollcage.records.codec import new_id
+from rollcage.records.episode import Episode
 from rollcage.records.messages import Message, ToolSpec
 from rollcage.records.trace import Call, Intervention, Stop, Trace
 from rollcage.specs.client import Completion, Request
@@ -49,8 +50,8 @@ class ModelSession:
     """Where the current conversation starts among the trace's calls."""
     hooks: Hooks | None = None
 
-    def __init__(self, model: Model, trace: Trace, index: int = 0) -> None:
-        self._model = model
+    def __init__(self, model: Model, trace: Trace, index: int = 0, episode: Episode | None = None) -> None:
+        self._model, self._episode = model, episode
         self._clock = Deadline(None)
         self._trace = trace
         self._tree = Tree(trace)
@@ -108,7 +109,7 @@ class ModelSession:
             with self._hooking():
                 await self.hooks.check_stops(prompt, is_due=bool(self._turns))
         self._check_limits()
-        request.sampling = {**request.sampling, **self._sampling}
+        request.sampling, request.episode = {**request.sampling, **self._sampling}, self._episode
         tools = self._tree.toolset(request.tools)
         call = Call(prompt=prompt, tools=tools, sampling=request.sampling, side=side)
         trace.calls.append(call)
@@ -119,6 +120,9 @@ class ModelSession:
             completion = await model.endpoint.complete(request, call, self._clock)
         except ProviderError as error:
             self._note_failure(error, request, side)
+            raise
+        except LimitReached as limit:
+            self.stop = self.stop or limit.stop
             raise
         finally:
             self._in_flight -= 1

@@ -105,6 +105,8 @@ class Trace(Record):
     id: str = Field(default_factory=new_id)
     role: str = LEAD
     trainable: bool = Field(default=True, exclude_if=bool)
+    place: Sparse[int] = 0
+    """For an episode's main trace, which is stored first: how many of the others began before it."""
     stop: Stop = "error"
     detail: Sparse[str] = ""
     """More about the stop, such as the last output of a harness that crashed."""

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from rollcage.records.episode import Episode
 from rollcage.records.messages import Message, ToolSpec
 from rollcage.records.trace import Finish, Tokens, Usage
 from rollcage.specs.plugin import Options, Plugin
@@ -60,6 +61,8 @@ class Request:
     """A client adds the name of anything that it leaves out, for the trace."""
     native: Native | None = None
     earlier: Earlier | None = None
+    episode: Episode | None = field(default=None, repr=False)
+    """The unfinished one that the call is part of. It is private to the core."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -81,14 +81,18 @@ class Index:
             )
         entry = _entry(episode, self.end, len(line))
         if not self._put("IGNORE", entry):
-            query = "SELECT entry FROM entries WHERE key = ? AND number = ?"
-            (row,) = self._database.execute(query, (as_blob(entry.key), entry.number)).fetchone()
-            old = Entry._make(marshal.loads(row))
+            old = self.find(entry.key, entry.number)
+            assert old
             # With the same id, it is the same attempt, stored again with its group rewards.
             entry = entry._replace(retries=old.retries if old.id == entry.id else tuple(old.total))
             self._put("REPLACE", entry)
         self.end += len(line)
         return entry
+
+    def find(self, key: str, number: int) -> Entry | None:
+        query = "SELECT entry FROM entries WHERE key = ? AND number = ?"
+        row = self._database.execute(query, (as_blob(key), number)).fetchone()
+        return Entry._make(marshal.loads(row[0])) if row else None
 
     def group(self, key: str) -> list[Entry]:
         rows = self._database.execute("SELECT entry FROM entries WHERE key = ?", (as_blob(key),))
