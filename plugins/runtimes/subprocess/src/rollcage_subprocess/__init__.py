@@ -29,6 +29,7 @@ class Subprocess(rc.Runtime):
     config: Config
     supports = frozenset({"env", "packages", "install"})
     _channel: Channel
+    _idle: list[Channel]
     _parent: subprocess.Popen[bytes] | None = None
 
     async def start(self, run: rc.RunContext) -> None:
@@ -41,6 +42,7 @@ class Subprocess(rc.Runtime):
         self._env = {"PATH": path, "LANG": "C.UTF-8", "TERM": "dumb", **passed, **self.config.env}
         self._label = f"rollcage-{run.id}-"
         self._count = 0
+        self._idle = []
 
     def build_key(self, spec: rc.BoxSpec) -> Hashable | None:
         return rc.Installation.key(spec)
@@ -58,18 +60,25 @@ class Subprocess(rc.Runtime):
         folder = f"{self._root}/{self._count}"
         for path in (folder, f"{folder}/work", f"{folder}/tmp"):
             os.mkdir(path)
+        while self._idle:
+            if (keeper := self._idle.pop()).send_now((folder,)):
+                return HostBox(folder, keeper, env, self._idle)
+            keeper.socket.close()
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                await self._channel.send((folder,), [theirs.fileno()])
+                await (keeper := Channel(ours)).send((folder,))
+                await self._channel.send(("fork",), [theirs.fileno()])
             except BaseException:
                 ours.close()
                 raise
-        return HostBox(folder, ours, env)
+        return HostBox(folder, keeper, env, self._idle)
 
     async def close(self) -> None:
         if parent := self._parent:
             self._parent = None
+            while self._idle:
+                self._idle.pop().socket.close()
             with contextlib.suppress(OSError):
                 self._channel.socket.shutdown(socket.SHUT_RDWR)
             self._channel.socket.close()

@@ -17,16 +17,18 @@ from rollcage_subprocess.process import HostProcess
 
 
 class HostBox(rc.Box):
-    def __init__(self, folder: str, keeper: socket.socket, env: Mapping[str, str]) -> None:
+    def __init__(self, folder: str, keeper: Channel, env: Mapping[str, str], idle: list[Channel]) -> None:
+        """Once it has cleaned up, the keeper joins `idle`."""
         self.workdir, self.tmpdir = f"{folder}/work", f"{folder}/tmp"
         self._env = _encoded({"HOME": self.tmpdir, "TMPDIR": self.tmpdir, **env})
-        self._channel = Channel(keeper)
+        self._channel = keeper
+        self._idle: list[Channel] | None = idle
         self._processes: dict[int, HostProcess] = {}
         self._count = 0
         self._reports = b""
         self._closing = False
         self._ended = asyncio.Event()
-        asyncio.get_running_loop().add_reader(keeper, self._read_reports)
+        asyncio.get_running_loop().add_reader(keeper.socket, self._read_reports)
 
     async def spawn(
         self,
@@ -39,7 +41,7 @@ class HostBox(rc.Box):
         self._check()
         number = self._count = self._count + 1
         process = self._processes[number] = HostProcess(
-            kill=partial(self._channel.send, ("kill", number)),
+            kill=partial(self._kill, number),
             on_closed=partial(self._processes.pop, number, None),
         )
         words = [_bytes(word) for word in argv]
@@ -78,10 +80,16 @@ class HostBox(rc.Box):
         return str(path)
 
     async def close(self) -> None:
+        if not (self._closing or self._channel.send_now(("end",))):
+            self._idle = None
+            with contextlib.suppress(OSError):
+                self._channel.socket.shutdown(socket.SHUT_WR)
         self._closing = True
-        with contextlib.suppress(OSError):
-            self._channel.socket.shutdown(socket.SHUT_WR)
         await self._ended.wait()
+
+    async def _kill(self, number: int) -> None:
+        if not self._closing:  # By then the keeper may have another box.
+            await self._channel.send(("kill", number))
 
     @contextlib.contextmanager
     def _open(self, path: str, flags: int) -> Iterator[BinaryIO]:
@@ -110,7 +118,7 @@ class HostBox(rc.Box):
             raise self.failure or rc.BoxError("the box is closed")
 
     def _read_reports(self) -> None:
-        """A report is a command's number in seven bytes, and its exit code in one."""
+        """A report is a command's number in seven bytes, and its exit code in one. Number 0 is the box."""
         keeper = self._channel.socket
         try:
             data = keeper.recv(4096)
@@ -119,13 +127,18 @@ class HostBox(rc.Box):
         except OSError:
             data = b""
         self._reports += data
+        is_free = False
         while len(self._reports) >= 8:
             report, self._reports = self._reports[:8], self._reports[8:]
+            is_free = not any(report)
             if process := self._processes.get(int.from_bytes(report[:7], "big")):
                 process.exited(report[7])
-        if not data:
+        if is_free or not data:
             asyncio.get_running_loop().remove_reader(keeper)
-            keeper.close()
+            if is_free and self._idle is not None:
+                self._idle.append(self._channel)
+            else:
+                keeper.close()
             if not self._closing:
                 self.failure = rc.BoxError("the process that keeps the box was killed")
             for process in list(self._processes.values()):

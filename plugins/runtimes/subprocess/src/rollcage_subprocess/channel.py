@@ -15,10 +15,16 @@ class Channel:
         ours.setblocking(False)
         self.socket = ours
         self._sending = asyncio.Lock()
+        self._senders = 0
 
     async def send(self, message: tuple[Any, ...], descriptors: Sequence[int] = ()) -> None:
-        body = marshal.dumps(message)
-        data = len(body).to_bytes(4, "big") + body
+        self._senders += 1
+        try:
+            await self._send(_framed(message), descriptors)
+        finally:
+            self._senders -= 1
+
+    async def _send(self, data: bytes, descriptors: Sequence[int]) -> None:
         async with self._sending:
             sent = 0
             try:
@@ -34,3 +40,16 @@ class Channel:
             finally:
                 if 0 < sent < len(data):
                     self.socket.shutdown(socket.SHUT_WR)  # Nothing can follow half a message.
+
+    def send_now(self, message: tuple[Any, ...]) -> bool:
+        """Send a short message, unless that would mean a wait or the keeper has died."""
+        data = _framed(message)
+        try:
+            return not self._senders and self.socket.send(data) == len(data)
+        except OSError:
+            return False
+
+
+def _framed(message: tuple[Any, ...]) -> bytes:
+    body = marshal.dumps(message)
+    return len(body).to_bytes(4, "big") + body

@@ -1,8 +1,9 @@
 """The processes that stand behind boxes. This file runs as a script, on the standard library alone.
 
-One parent lasts for the run, and forks a keeper for each box. A keeper starts the box's commands and
-adopts their orphans. When its socket closes, as it does however the runner dies, it kills them all and
-removes the box's folder.
+One parent lasts for the run, and forks a keeper for each box that is open at once. A keeper starts the box's
+commands and adopts their orphans. When the box ends, or its socket closes, as it does however the runner
+dies, it kills them all and removes the box's folder. It then waits for another box, since a fork costs more
+than several commands.
 
 Each message is a length and a marshalled tuple, and may carry descriptors.
 """
@@ -36,13 +37,13 @@ def serve_run(runner: socket.socket, root: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     while message := receive(runner):
-        (folder,), (descriptor,) = message
+        _, (descriptor,) = message
         with socket.socket(fileno=descriptor) as channel:
             try:
                 if not os.fork():
                     try:
                         runner.close()
-                        Keeper(channel).serve(folder)
+                        Keeper(channel).serve()
                     finally:
                         os._exit(0)
             except OSError:
@@ -57,7 +58,7 @@ class Keeper:
         self.running: dict[int, int] = {}  # pid -> the runner's number for it
         self.sessions: dict[int, int] = {}  # number -> pid
 
-    def serve(self, folder: str) -> None:
+    def serve(self) -> None:
         adopt_orphans()
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -67,18 +68,27 @@ class Keeper:
         poll.register(woken, select.POLLIN)
         poll.register(self.channel, select.POLLIN)
         with contextlib.suppress(ConnectionError):
-            while True:
-                for ready, _ in poll.poll():
-                    if ready == woken:
-                        os.read(woken, 4096)
-                        self.report_exits()
-                    elif not (message := receive(self.channel)):
-                        return self.clean_up(folder)
-                    elif message[0][0] == "spawn":
-                        self.spawn(message[1], *message[0][1:])
-                    elif (pid := self.sessions.get(message[0][1])) in self.running:
-                        kill_descendants(pid, session=True)
-        return self.clean_up(folder)
+            while message := receive(self.channel):
+                try:
+                    self.keep_box(poll, woken)
+                finally:
+                    self.clean_up(*message[0])
+                if has_children():  # One that cannot be killed must not join the next box.
+                    return
+                self.report(0, 0)
+
+    def keep_box(self, poll: "select.poll", woken: int) -> None:
+        while True:
+            for ready, _ in poll.poll():
+                if ready == woken:
+                    os.read(woken, 4096)
+                    self.report_exits()
+                elif not (message := receive(self.channel)) or message[0][0] == "end":
+                    return
+                elif message[0][0] == "spawn":
+                    self.spawn(message[1], *message[0][1:])
+                elif (pid := self.sessions.get(message[0][1])) in self.running:
+                    kill_descendants(pid, session=True)
 
     def spawn(
         self, fds: list[int], number: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes
@@ -111,7 +121,9 @@ class Keeper:
                 with contextlib.suppress(OSError):
                     os.killpg(pid, signal.SIGKILL)
         kill_children()
+        os.chdir("/")
         remove(folder)
+        self.running, self.sessions = {}, {}
 
 
 def receive(channel: socket.socket) -> tuple[Any, list[int]] | None:
@@ -149,9 +161,17 @@ def reap() -> list[tuple[int, int]]:
     return ended
 
 
+def has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
 def kill_children() -> None:
-    with contextlib.suppress(ChildProcessError):  # With no child at all, the search is spared.
-        os.waitpid(-1, os.WNOHANG)
+    if has_children():
         kill_descendants(os.getpid())
         reap()
 
