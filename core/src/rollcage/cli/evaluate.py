@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import shlex
 import sys
 from argparse import Namespace
@@ -17,44 +18,54 @@ from rollcage.engine.loop import run_to_end
 from rollcage.errors import StoreError
 
 
-def start(arguments: Namespace) -> int:
+def _prepare(arguments: Namespace) -> Evaluation:
+    if "run" in arguments:
+        return Evaluation.resumed(Path(arguments.run), overrides(arguments), arguments.allow_code_change, say)
     output = Path(arguments.output) if arguments.output else None
-    return _run(lambda: Evaluation.new(arguments.tasks, overrides(arguments), output, say), arguments.json)
+    return Evaluation.new(arguments.tasks, overrides(arguments), output, say)
 
 
-def resume(arguments: Namespace) -> int:
-    path, allow = Path(arguments.run), arguments.allow_code_change
-    return _run(lambda: Evaluation.resumed(path, overrides(arguments), allow, say), arguments.json)
-
-
-def _run(prepare: Callable[[], Evaluation], as_json: bool) -> int:
+def run(
+    arguments: Namespace,
+    on_begin: Callable[[Path], None] = lambda path: None,
+    prepare: Callable[[Namespace], Evaluation] = _prepare,
+) -> int:
     # The event loop waits this long for a reward that spins in a thread, each time it does any I/O.
     sys.setswitchinterval(0.0005)
     # Rollouts in flight are many long-lived objects, which the default threshold scans again and again.
     gc.set_threshold(20_000, 20, 20)
     status = 0
     with guarded_stdout():
-        evaluation = prepare()
+        evaluation = prepare(arguments)
         settings, path = evaluation.config.settings, str(evaluation.path)
         try:
             with showing(evaluation.progress, f"{settings.model} -> {path}"):
-                run_to_end(evaluation.run(), say)
+                run_to_end(evaluation.run(on_begin), say)
         except KeyboardInterrupt:
             status = 130
         except StoreError as error:
             say(f"rollcage: {error} What had finished is kept.")
             status = 1
 
-    hint = "Continue"
+    hint, flags = "Continue", ""
     if summary := evaluation.summary:
         summary = {**summary, "path": path}
-        print(json.dumps(summary, indent=2) if as_json else report(summary), flush=True)
+        print(json.dumps(summary, indent=2) if arguments.json else report(summary), flush=True)
         if summary["halted_by"]:
             say(f"Stopped early, since {one_line(summary['halted_by'], 900)}")
-            status = status or 1
+            status, flags = status or 1, _remedy(summary["halted_by"])
         elif summary["status"] == "done" and summary["errored"]:
             hint = "Retry the errors"
             status = status or int(summary["errored"] > settings.max_error_rate * summary["episodes"] + 1e-9)
     if (status or hint != "Continue") and evaluation.has_begun:
-        say(f"{'Interrupted. ' if status == 130 else ''}{hint} with: rollcage resume {shlex.quote(path)}")
+        command = f"rollcage resume {shlex.quote(path)}{flags}"
+        say(f"{'Interrupted. ' if status == 130 else ''}{hint} with: {command}")
     return status
+
+
+def _remedy(halted_by: str) -> str:
+    """The flags without which a budget would stop the resumed run again."""
+    if "(client.price)" in halted_by:
+        return " -s client.price.input=USD -s client.price.output=USD"
+    spent = re.search(r"(budget\.\w+) is \S+$", halted_by)
+    return f" -s {spent[1]}=MORE" if spent else ""

@@ -52,7 +52,12 @@ def add_config_flags(
 def parse(words: list[str]) -> argparse.Namespace:
     parser, commands = _build()
     if words and (words[0] in commands.choices or words[0] == "--version"):
-        return parser.parse_args(words)
+        arguments, rest = parser.parse_known_args(words)
+        # In Python 3.11, argparse gives up on an optional positional that comes after a flag.
+        for name in ("episode", "tasks"):
+            if len(rest) == 1 and rest[0][:1] != "-" and getattr(arguments, name, "") is None:
+                setattr(arguments, name, rest.pop())
+        return parser.parse_args(words) if rest else arguments
     from importlib import metadata
 
     for entry in metadata.entry_points(group="rollcage.commands"):
@@ -86,13 +91,30 @@ def _build() -> "tuple[Parser, argparse._SubParsersAction[Parser]]":
             sub.add_argument("--json", action="store_true", help="print the result as JSON")
         return sub
 
-    sub = command("eval", "evaluate:start", "run tasks and score them", *_FLAGS)
+    sub = command("eval", "evaluate:run", "run tasks and score them", *_FLAGS)
     sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
     sub.add_argument("-o", "--output", metavar="RUN", help="the run's folder (default: a new one in runs/)")
 
-    sub = command("resume", "evaluate:resume", "run what a run lacks, and retry its errors", *_FLAGS)
+    sub = command("resume", "evaluate:run", "run what a run lacks, and retry its errors", *_FLAGS)
     sub.add_argument("run", metavar="RUN", help="the run's folder")
     sub.add_argument("--allow-code-change", action="store_true", help="go on though the taskset was edited")
+
+    text = "print the run's folder once it has begun, and go on in the background"
+    for sub in commands.choices.values():
+        sub.add_argument("--detach", action="store_const", dest="handler", const="detach:start", help=text)
+
+    sub = command("runs", "runs:show", "list the runs in a folder")
+    sub.add_argument("folder", metavar="FOLDER", nargs="?", help="default: runs")
+
+    sub = command("show", "show:show", "print a run's summary, a list of its episodes, or one transcript")
+    sub.add_argument("run", metavar="RUN", help="the run's folder")
+    sub.add_argument("episode", metavar="EPISODE", nargs="?", help="an id or its start, or a task's key")
+    sub.add_argument("--by", metavar="FIELD", help="break the summary down by a field of the tasks")
+    kinds = ("all", "passed", "failed", "errors")
+    sub.add_argument("--list", nargs="?", const="all", choices=kinds, help="list episodes, with their ids")
+
+    sub = command("stop", "stop:stop", "interrupt a run, and wait until it can be resumed")
+    sub.add_argument("run", metavar="RUN", help="the run's folder")
 
     sub = command("tasks", "tasks:show", "print one JSON line for each task", "num_tasks")
     sub.add_argument("tasks", metavar="TASKS", help=_TASKS)
@@ -103,9 +125,11 @@ def _build() -> "tuple[Parser, argparse._SubParsersAction[Parser]]":
     sub.add_argument("--no-audit", action="store_true", help="try only the reference and doing nothing")
     sub.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of the reference (default: 3)")
 
-    sub = command("export", "export:write", "print a run's training samples as JSON lines")
+    sub = command("export", "export:write", "write a run as training data, a table or trajectories")
     sub.add_argument("run", metavar="RUN", help="the run's folder")
-    sub.add_argument("--format", choices=("tokens",), required=True)
+    sub.add_argument("--format", choices=("tokens", "messages", "parquet", "csv", "atif"), required=True)
+    sub.add_argument("-o", "--output", metavar="PATH", help="default: stdout")
+    sub.add_argument("--min-reward", type=float, metavar="X", help="only the episodes that scored X or more")
     sub.add_argument("--normalize", action="store_true", help="divide advantages by their group's deviation")
 
     sub = command("compare", "compare:show", "say whether run B is better than run A, task by task")

@@ -1,15 +1,42 @@
-"""A run's summary, for people."""
+"""Summaries, for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rollcage.cli.terminal import dollars, duration, one_line
+from rollcage.cli.terminal import dollars, duration, inert, one_line
 
+HEADLINE = ["Errors", "Reward", "95% interval", "Cost"]
 _SHOWN_CAUSES = 8
 
 
 def report(summary: dict[str, Any]) -> str:
-    return "\n".join(f"{label:<9} {text}" for label, text in _rows(summary) if text)
+    return labelled(_rows(summary))
+
+
+def labelled(rows: Iterable[tuple[str, str]]) -> str:
+    return inert("\n".join(f"{label:<9} {text}" for label, text in rows if text))
+
+
+def table(rows: list[list[str]]) -> str:
+    rows = [[one_line(cell, 200) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def figures(values: dict[str, float]) -> str:
+    return "  ".join(f"{one_line(name, 40)} {value:.3f}" for name, value in values.items())
+
+
+def headline(summary: dict[str, Any]) -> list[str]:
+    """The cells under `HEADLINE`."""
+    mean, low, high = (summary["reward"][name] for name in ("mean", "low", "high"))
+    usd = summary["cost"]["usd"]
+    interval = "-" if low is None else f"{low:.3f} to {high:.3f}"
+    return [str(summary["errored"]), figure(mean), interval, "-" if usd is None else dollars(usd)]
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -25,8 +52,8 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Pass", "  ".join(_passes(summary))
     yield "", "  ".join(f"pass^{k} {rate:.3f}" for k, rate in summary["pass_all_k"].items() if k != "1")
     if len(summary["rewards"]) > 1:
-        yield "Parts", _figures(summary["rewards"])
-    yield "Metrics", _figures(summary["metrics"])
+        yield "Parts", figures(summary["rewards"])
+    yield "Metrics", figures(summary["metrics"])
 
     counts = {
         "not scored": summary["episodes"] - summary["scored"] - summary["errored"] - summary["pending"],
@@ -43,7 +70,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Judge", f"{judged['input']:,} tokens in, {judged['output']:,} out"
     yield "Cost", _cost(summary["cost"])
     yield "Time", duration(summary["seconds"]) if "seconds" in summary else ""
-    yield "Run", summary["path"]
+    yield "Run", one_line(summary["path"], 4096)
 
 
 def _cost(cost: dict[str, Any]) -> str:
@@ -68,10 +95,6 @@ def _causes(label: str, causes: list[dict[str, Any]]) -> Iterator[tuple[str, str
         label = ""
     if rest := causes[_SHOWN_CAUSES:]:
         yield "", f"{sum(cause['count'] for cause in rest)} more, in summary.json"
-
-
-def _figures(values: dict[str, float]) -> str:
-    return "  ".join(f"{one_line(name, 40)} {value:.3f}" for name, value in values.items())
 
 
 def _count(number: int, noun: str) -> str:

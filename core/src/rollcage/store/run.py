@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -153,6 +154,19 @@ class Run:
         except OSError as error:
             raise UsageError(f"Cannot read {self.path / EPISODES}: {error.strerror}.") from None
         return index
+
+
+def find_episode(run: Run, name: str) -> Episode:
+    """By its id, the start of its id, or the key of a task that has only one."""
+    with run._indexed() as index, run._reader() as read:
+        entries = (entry for group in index.groups() for entry in group)
+        found = index.group(name) or list(islice((e for e in entries if e.id.startswith(name)), 11))
+        if len(found) == 1:
+            return run._episode(read(found[0]))
+    if not found:
+        raise UsageError(f"{run.path} has no episode or task {name!r}. --list gives the ids.")
+    ids = (f"{e.id} ({'error' if not e.ok else f'reward {e.reward}'})" for e in found[:10])
+    raise UsageError(f"{name!r} fits several episodes: {', '.join(ids)}{', and more' * (len(found) > 10)}.")
 
 
 def _listed(value: Any) -> list[Any]:
