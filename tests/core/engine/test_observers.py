@@ -17,7 +17,7 @@ def test_an_observer_hears_of_each_episode_once_and_a_failing_one_costs_nothing(
         def episode_finished(self, episode):
             heard.append(episode.reward)
 
-        def run_finished(self, run):
+        async def run_finished(self, run):
             heard.append(run.summary["status"])
 
     class Broken(rc.Observer):

@@ -90,12 +90,24 @@ def test_the_command_pairs_by_key_and_says_what_it_left_out():
     assert ("unscored tasks: 0 in A, 1 in B" in text, "\x1b" in text) == (True, False)
 
 
+def test_the_command_agrees_with_scipy_on_the_tasks_means():
+    rng = random.Random(4)
+    sides = [{n: [rng.random() + lift for _ in range(3)] for n in range(12)} for lift in (0, 0.1)]
+    for name, rewards in zip("ab", sides, strict=True):
+        run_of(name, rewards)
+    ours = json.loads(cli("compare", "a", "b", "--json").stdout)
+    theirs = stats.ttest_rel(*([sum(task) / 3 for task in side.values()] for side in reversed(sides)))
+    found = ours["p_value"], ours["difference"]["low"], ours["difference"]["high"]
+    assert found == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
+
+
 def test_the_gate_fails_only_for_a_loss_that_the_interval_shows():
     run_of("a", {n: [1] for n in range(20)})
     run_of("b", {n: [n % 2] for n in range(20)})
     run_of("other", {99: [1]})
     assert "B is worse" in cli("compare", "a", "b", "--fail-if-worse", status=1).stderr
     cli("compare", "a", "b", "--fail-if-worse", "--margin", 0.4)
+    assert "without --fail-if-worse" in cli("compare", "a", "b", "--margin", 0.4, status=2).stderr
     assert "No task is scored in both" in cli("compare", "a", "other", "--fail-if-worse", status=2).stderr
 
 

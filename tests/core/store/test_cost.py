@@ -62,6 +62,7 @@ def test_a_budget_stops_the_run_and_holds_across_resumes(server, workers):
     ]
     done = cli("eval", write("n.py", NUMBERS), *flags, "-s", "budget.usd=0.25", "-o", "run", status=1)
     assert ("budget.usd is 0.25" in done.stderr, "$0.30" in done.stdout, len(server.seen)) == (True, True, 3)
+    assert "rollcage resume run -s budget.usd=MORE" in done.stderr
     assert (rc.resume("run", executor=None).summary["status"], len(server.seen)) == ("stopped", 3)
     assert rc.resume("run", budget={"usd": 100, "tokens": 75}).summary["scored"] == 5
     assert rc.resume("run", budget={"tokens": None}).summary["status"] == "done"

@@ -16,6 +16,8 @@ _SHOWN = 10
 def show(arguments: Namespace) -> int:
     if not 0 <= arguments.margin < math.inf:
         raise UsageError("--margin takes a number from 0 up.")
+    if arguments.margin and not arguments.fail_if_worse:
+        raise UsageError("--margin has no effect without --fail-if-worse.")
     runs = Run(arguments.a), Run(arguments.b)
     result = runs[0].compare(runs[1])
     if not result["tasks"]:

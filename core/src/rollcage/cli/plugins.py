@@ -7,18 +7,19 @@ from typing import Any
 
 from rollcage.cli.terminal import guarded_stdout, one_line
 from rollcage.errors import UsageError
-from rollcage.plugins import KINDS, Registry
+from rollcage.plugins import ALL_KINDS, KINDS, Registry
 
 
 def show(arguments: Namespace) -> int:
     registry = Registry()
+    kinds = [*KINDS, *["observer"] * bool(registry.ids("observer"))]
     with guarded_stdout():
-        plugins = [_describe(registry, kind, id) for kind in KINDS for id in registry.ids(kind)]
+        plugins = [_describe(registry, kind, id) for kind in kinds for id in registry.ids(kind)]
     if arguments.json:
         print(json.dumps(plugins, indent=2))
         return 0
-    for kind in KINDS:
-        print(KINDS[kind].plural)
+    for kind in kinds:
+        print(ALL_KINDS[kind].plural)
         for plugin in (plugin for plugin in plugins if plugin["kind"] == kind):
             packages = ", ".join(f"{name} {version}" for name, version in plugin["packages"].items())
             print(f"  {plugin['id']:<12} {one_line(plugin['error'] or plugin['summary'])} ({packages})")

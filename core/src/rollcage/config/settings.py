@@ -70,13 +70,14 @@ class Budget(Options):
     def problem(self, spent: Spent) -> str:
         """Why no more may be spent, if that is so."""
         if self.usd and spent.usd >= self.usd:
-            return f"it has spent ${spent.usd:,.2f}, and budget.usd is {self.usd:g}"
+            digits = 2 if spent.usd >= 0.1 else 4
+            return f"it has spent ${spent.usd:,.{digits}f}, and budget.usd is {self.usd:g}"
         if self.tokens and spent.tokens >= self.tokens:
             return f"it has used {spent.tokens:,} tokens, and budget.tokens is {self.tokens}"
         if (self.usd or self.tokens) and spent.uncounted:
-            return "the budget cannot be kept, since the endpoint reports no usage"
+            return "the endpoint reports no usage, so the budget cannot be kept"
         if self.usd and spent.unpriced:
-            return "budget.usd cannot be kept, since the model's price is not known (client.price)"
+            return "the model's price is not known (client.price), so budget.usd cannot be kept"
         return ""
 
 

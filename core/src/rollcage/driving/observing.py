@@ -1,5 +1,6 @@
 """Telling observers what a run does, so that none can fail it or hold it up."""
 
+import asyncio
 import queue
 import threading
 from collections.abc import Callable
@@ -34,7 +35,8 @@ class Observing:
         failed = set()
         for event, subject in iter(self._events.get, None):
             try:
-                getattr(self._observer, event)(subject)
+                if asyncio.iscoroutine(work := getattr(self._observer, event)(subject)):
+                    asyncio.run(work)
             except (Exception, SystemExit) as error:
                 if event not in failed:
                     failed.add(event)
