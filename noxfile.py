@@ -73,6 +73,8 @@ def isolated(session: nox.Session) -> None:
     session.run(".nox/clean/bin/pip", "install", "--quiet", *wheels)
     install_apart(session, "mini", "mini-swe-agent==2.4.6")
     install_apart(session, "harbor", "harbor==0.26.0", python=newer_python(session))
+    mlflow = ["mlflow-skinny==3.18.2", "alembic==1.20.1", "sqlalchemy==2.1.10"]
+    install_apart(session, "mlflow", *mlflow, "--editable=core", "--editable=plugins/harnesses/default")
     session.run(
         "sh",
         "tests/support/isolate.sh",
