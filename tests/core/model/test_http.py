@@ -1,4 +1,6 @@
 import asyncio
+import gzip
+import json
 import socket
 import ssl
 from email.utils import formatdate
@@ -348,3 +350,19 @@ def test_a_call_that_hangs_for_most_of_the_time_limit_is_pointed_out(server):
     trace = episode(server=server, limits={"seconds": 1}).traces[0]
     assert trace.stop == "timeout"
     assert "unanswered" in trace.warnings[0]
+
+
+def test_a_proxy_gets_its_login_and_a_signed_query_is_sent_as_typed(server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://me:p%40ss@127.0.0.1:{server.port}")
+    assert episode(client={"base_url": "http://model.invalid/v1?sig=a%2Fb%3d"}).reward == 1
+    assert server.seen[0].path == "http://model.invalid/v1/chat/completions?sig=a%2Fb%3d"
+    assert server.seen[0].headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
+
+
+def test_a_compressed_reply_is_read_and_a_cookie_is_not_sent_back(server):
+    headers = {"content-encoding": "gzip", "set-cookie": "seen=1"}
+    server.answer = lambda seen: web.Response(
+        body=gzip.compress(json.dumps(chat("42")).encode()), headers=headers
+    )
+    assert evaluate(server=server, num_tasks=2, concurrency=1).summary["reward"]["mean"] == 1
+    assert "cookie" not in server.seen[1].headers

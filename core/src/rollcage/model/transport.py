@@ -1,11 +1,12 @@
-"""HTTP to one endpoint: httpx's interface on aiohttp's connections, with no ceiling on the pool."""
+"""HTTP to one endpoint, with no ceiling on the pool."""
 
+import os
+import ssl
 import urllib.request
 from collections.abc import Mapping
 
 import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from rollcage.errors import ProviderError, UsageError
 
@@ -13,49 +14,55 @@ MAX_REPLY_BYTES = 2**27
 
 
 class Transport:
+    _session: aiohttp.ClientSession | None = None
+
     def __init__(self, url: str, connect_timeout: float, read_timeout: float) -> None:
         """Takes its proxy and certificates from the usual variables."""
         try:
-            self._url = httpx.URL(url)
-            proxy = _proxy_for(self._url)
-            self._transport = AiohttpTransport(
-                # Loading the certificates is slow, and plain HTTP has no use for them.
-                verify=self._url.scheme == "https" or proxy is not None,
-                proxy=proxy,
-                # Servers commonly drop an idle connection at 5 s, and reusing it then would fail.
-                limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
-            )
-        except (httpx.InvalidURL, ValueError) as error:
+            self._url = _parsed(url)
+            self._proxy = _proxy_for(self._url)
+            # Loading the certificates is slow, and plain HTTP has no use for them.
+            self._tls = _tls() if self._url.scheme == "https" or self._proxy else True
+        except ValueError as error:
             raise UsageError(f"Cannot use client.base_url or its proxy: {error}") from None
         except OSError as error:
             raise UsageError(f"Cannot load the certificates that SSL_CERT_FILE names: {error}") from None
-        self._timeouts = {"connect": connect_timeout, "read": read_timeout}
-        self.where = str(self._url.copy_with(userinfo=b"", query=None))
+        self._connect_timeout, self._read_timeout = connect_timeout, read_timeout
+        self.where = str(self._url.with_query(None))
 
     async def post(
         self, body: bytes, headers: Mapping[str, str], url: str | None = None
     ) -> tuple[int, Mapping[str, str], bytes]:
         """The status, lower-case headers and body of the reply. `url` is another route of the same server."""
-        # httpx's client would double the cost of a call, to add cookies and redirects. Neither is wanted:
-        # a redirect would take the prompt to a host that the user did not name.
-        # Given a stream, it spends no time on the headers that aiohttp adds anyway.
-        stream, extensions = httpx.ByteStream(body), {"timeout": self._timeouts}
-        request = httpx.Request(
-            "POST", url or self._url, stream=stream, headers=headers, extensions=extensions
-        )
-        request.read()
+        session = self._session = self._session or self._open()
         try:
-            response = await self._transport.handle_async_request(request)
-            try:
-                answered = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
-                return response.status_code, answered, await _read(response, "content-encoding" in answered)
-            finally:
-                await response.aclose()
-        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            raise no_answer(error, self.where, self._timeouts["read"]) from None
+            # A redirect would take the prompt to a host that the user did not name.
+            async with session.post(
+                _parsed(url) if url else self._url,
+                data=body,
+                headers=headers,
+                allow_redirects=False,
+                proxy=self._proxy,
+                ssl=self._tls,
+            ) as response:
+                answered = {name.lower(): value for name, value in response.headers.items()}
+                return response.status, answered, await _read(response)
+        except (aiohttp.ClientError, OSError) as error:
+            raise no_answer(error, self.where, self._read_timeout) from None
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        if session := self._session:
+            self._session = None
+            await session.close()
+
+    def _open(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            # Servers commonly drop an idle connection at 5 s, and reusing it then would fail.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=self._connect_timeout, sock_read=self._read_timeout),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding"),
+        )
 
 
 def no_answer(error: BaseException, where: str, read_timeout: float) -> ProviderError:
@@ -75,10 +82,9 @@ def no_answer(error: BaseException, where: str, read_timeout: float) -> Provider
     return ProviderError(f"the connection to {where} broke: {detail or type(cause).__name__}")
 
 
-async def _read(response: httpx.Response, is_encoded: bool) -> bytes:
+async def _read(response: aiohttp.ClientResponse) -> bytes:
     chunks, size = [], 0
-    assert isinstance(response.stream, httpx.AsyncByteStream)
-    async for chunk in response.aiter_bytes() if is_encoded else response.stream:
+    while chunk := await response.content.readany():
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             raise ProviderError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB", retryable=False)
@@ -86,11 +92,24 @@ async def _read(response: httpx.Response, is_encoded: bool) -> bytes:
     return b"".join(chunks)
 
 
-def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+def _parsed(text: str) -> URL:
+    """Without a login, which goes in a header. The escapes of a signed query are left as they are."""
+    return URL(text, encoded=text.isascii() and " " not in text).with_user(None)
+
+
+def _tls() -> ssl.SSLContext:
+    import certifi
+
+    if not (file := os.environ.get("SSL_CERT_FILE")) and (folder := os.environ.get("SSL_CERT_DIR")):
+        return ssl.create_default_context(capath=folder)
+    return ssl.create_default_context(cafile=file or certifi.where())
+
+
+def _proxy_for(url: URL) -> URL | None:
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or urllib.request.proxy_bypass(url.netloc.decode()):
+    if not address or urllib.request.proxy_bypass(url.raw_authority):
         return None
     if address.startswith("socks"):
         raise ValueError("SOCKS proxies are not supported; name an HTTP proxy, or add the host to NO_PROXY")
-    return httpx.Proxy(address if "://" in address else f"http://{address}")
+    return URL(address if "://" in address else f"http://{address}")
