@@ -180,7 +180,7 @@ class Rescoring:
         raise UsageError(f"The {Kept.reason(function)}, {problem}. {advice}")
 
     def _take_tasks(self) -> None:
-        """Each is the taskset's own, found by its key or else by its prompt, since an answer may be mended."""
+        """Each is the taskset's own, found by key or else by prompt, since an answer may be mended."""
         source, plan = self.source, self._plan
         with closing(Spool()) as stored, closing(Spool()) as by_key, closing(Spool()) as by_prompt:
             for group in source.index.groups(in_file_order=True):
