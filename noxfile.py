@@ -67,6 +67,8 @@ def isolated(session: nox.Session) -> None:
     """Real CLIs, SDKs and sandboxes. What they need is fetched first; then they have only loopback."""
     session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
     session.run("sh", "tests/support/get_sandboxes.sh")
+    apt = "apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null"
+    session.run("sh", "-c", f"command -v chromium >/dev/null || {{ {apt}; }}")
     session.run("uv", "build", "--quiet", "--all-packages", "--wheel", "--clear", "--out-dir", ".nox/dist")
     session.run("uv", "venv", "--quiet", "--clear", "--seed", "--python", sys.executable, ".nox/clean")
     wheels = ["--find-links", ".nox/dist", "-c", "constraints.txt", "rollcage", "rollcage-claude-code"]

@@ -48,7 +48,10 @@ def run(folder: Folder, wait: float | None) -> dict[str, Any]:
 def overview(folder: Folder) -> dict[str, Any]:
     threshold = folder.manifest()["threshold"]
     with folder.index.reading() as database:
-        return charts(database, threshold)
+        state = threshold, database.execute("SELECT mark FROM progress").fetchone()["mark"]
+        if not (kept := folder.charts) or kept[0] != state:
+            kept = folder.charts = state, charts(database, threshold)
+        return dict(kept[1])
 
 
 def breakdown(folder: Folder, field: str) -> list[dict[str, Any]]:

@@ -19,19 +19,26 @@ export const compare = {
     const side = async (name, run, sign) => {
       const group = await ask("group", { run, task });
       const rollout = Number(state[name] ?? typical(group, sign));
-      const shown = await ask("episode", { run, task, rollout }).catch((error) => ({ problem: error.message }));
+      const shown = await ask("episode", { run, task, rollout }).catch((error) => ({
+        problem: error.message,
+      }));
       return { name, run, group, rollout, shown };
     };
     const rise = change?.b < change?.a ? -1 : 1;
-    const sides = task == null ? [] : await Promise.all([side("a", state.run, -rise), side("b", state.other, rise)]);
+    const sides =
+      task == null ? [] : await Promise.all([side("a", state.run, -rise), side("b", state.other, rise)]);
     return { result, changed, task, sides };
   },
   draw({ result, changed, task, sides }, state) {
     const to = (one) => one && link("compare", { run: result.a, other: result.b, task: one.key });
     const at = changed.findIndex(({ key }) => key === task);
-    const swap = button("Swap A and B", link("compare", { run: result.b, other: result.a, task: state.task }));
+    const swap = button(
+      "Swap A and B",
+      link("compare", { run: result.b, other: result.a, task: state.task }),
+    );
     const heading = h(".title", h("h1", "Comparison"), verdict(result.difference), h("span.push"), swap);
-    if (!result.tasks) return [heading, empty("No task is scored in both runs", "Tasks are paired by their keys.")];
+    if (!result.tasks)
+      return [heading, empty("No task is scored in both runs", "Tasks are paired by their keys.")];
     return [
       heading,
       tiles(result),
@@ -43,17 +50,30 @@ export const compare = {
             h("nav.card.flush.scroll", { id: "changed" }, lists(result, task, to)),
             h(
               "div",
-              h(".toolbar", h("h2.key", task), h("span.push"), button("Previous", to(changed[at - 1]), "p"), button("Next", to(changed[at + 1]), "n")),
-              h(".sides", sides.map((side) => pane(side, task, state))),
+              h(
+                ".toolbar",
+                h("h2.key", task),
+                h("span.push"),
+                button("Previous", to(changed[at - 1]), "p"),
+                button("Next", to(changed[at + 1]), "n"),
+              ),
+              h(
+                ".sides",
+                sides.map((side) => pane(side, task, state)),
+              ),
             ),
           )
         : empty("No task changed", "Each paired task has the same mean reward in both runs."),
     ];
   },
   arrive() {
-    const [list, chosen] = [document.getElementById("changed"), document.querySelector("#changed [aria-current]")];
+    const [list, chosen] = [
+      document.getElementById("changed"),
+      document.querySelector("#changed [aria-current]"),
+    ];
     const above = chosen && chosen.getBoundingClientRect().top - list.getBoundingClientRect().top;
-    if (chosen && (above < 40 || above > list.clientHeight - 60)) list.scrollBy(0, above - list.clientHeight / 2);
+    if (chosen && (above < 40 || above > list.clientHeight - 60))
+      list.scrollBy(0, above - list.clientHeight / 2);
   },
 };
 
@@ -83,24 +103,44 @@ function tiles({ a, b, means, difference, p_value: p, detectable, tasks, changes
     ),
     tile("A", score(means.a), name(a)),
     tile("B", score(means.b), name(b)),
-    tile("p-value", p != null && p < 0.001 ? "<0.001" : score(p), detectable && `could detect ${score(detectable)} or more`),
-    tile("Paired tasks", count(tasks), ["better", "worse", "same"].map((kind) => `${count(changes[kind])} ${kind}`).join(" · ")),
-    tile("Flipped", count(changes.to_pass + changes.to_fail), `${count(changes.to_pass)} to pass · ${count(changes.to_fail)} to fail`),
+    tile(
+      "p-value",
+      p != null && p < 0.001 ? "<0.001" : score(p),
+      detectable && `could detect ${score(detectable)} or more`,
+    ),
+    tile(
+      "Paired tasks",
+      count(tasks),
+      ["better", "worse", "same"].map((kind) => `${count(changes[kind])} ${kind}`).join(" · "),
+    ),
+    tile(
+      "Flipped",
+      count(changes.to_pass + changes.to_fail),
+      `${count(changes.to_pass)} to pass · ${count(changes.to_fail)} to fail`,
+    ),
   );
 }
 
 function leftOut(result) {
-  const kinds = { unmatched: "Unmatched tasks", unscored: "Unscored tasks", unscored_episodes: "Unscored episodes of paired tasks" };
+  const kinds = {
+    unmatched: "Unmatched tasks",
+    unscored: "Unscored tasks",
+    unscored_episodes: "Unscored episodes of paired tasks",
+  };
   const lines = Object.entries(kinds)
     .filter(([kind]) => result[kind].a || result[kind].b)
     .map(([kind, text]) => ` ${text}: ${count(result[kind].a)} in A, ${count(result[kind].b)} in B.`);
-  return lines.length > 0 && note("plain", h("b", "Left out."), lines);
+  return lines.length > 0 && h("p.dim.small", h("b", "Left out."), lines);
 }
 
 function settings(differences) {
   const value = (side) => [side.toUpperCase(), (row) => h("code", JSON.stringify(row[side])), "clip half"];
   const columns = [["Setting", (row) => h("code", row.key)], value("a"), value("b")];
-  const summary = [h("b", `The configs differ in ${counted(differences.length, "setting")}`), " ", h("code.dim", differences.map(({ key }) => key).join(", "))];
+  const summary = [
+    h("b", `The configs differ in ${counted(differences.length, "setting")}`),
+    " ",
+    h("code.dim", differences.map(({ key }) => key).join(", ")),
+  ];
   return fold(".card.settings", summary, () => table(columns, differences));
 }
 
@@ -113,7 +153,8 @@ function lists({ flipped, moved, changes }, task, to) {
       h(one.b > one.a ? "span.number.up" : "span.number.down", `${score(one.a, 2)} → ${score(one.b, 2)}`),
       h("span.dim.small", one.prompt),
     );
-  const list = (title, some) => some.length > 0 && [h("h2", title, h("span.size", count(some.length))), some.map(item)];
+  const list = (title, some) =>
+    some.length > 0 && [h("h2", title, h("span.size", count(some.length))), some.map(item)];
   const rest = changes.better + changes.worse - flipped.length - moved.length;
   return [
     list("Flipped", flipped),
@@ -129,7 +170,8 @@ function pane({ name, run, group, rollout, shown }, task, state) {
     h("b.side", name.toUpperCase()),
     h("a.strong.key", { href: link("episode", { run, task, rollout }), title: "Open this episode" }, run),
     h("span.push"),
-    group.length > 0 && rollouts(group, rollout, (row) => amended({ task, [name]: row.rollout, [leaf]: null })),
+    group.length > 0 &&
+      rollouts(group, rollout, (row) => amended({ task, [name]: row.rollout, [leaf]: null })),
   );
   if (shown.problem) return h("section.pane", header, note("plain", shown.problem));
   return h(

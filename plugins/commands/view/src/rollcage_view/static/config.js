@@ -15,6 +15,9 @@ export const config = tab("config", {
       ["versions", run.versions ?? {}],
     ];
     const filled = sections.map(([name, values]) => [name, flat(values)]).filter(([, pairs]) => pairs.length);
-    return h(".masonry", filled.map(([name, pairs]) => card(name, null, facts(pairs))));
+    return h(
+      ".masonry",
+      filled.map(([name, pairs]) => card(name, null, facts(pairs))),
+    );
   },
 });

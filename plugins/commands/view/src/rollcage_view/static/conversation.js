@@ -20,14 +20,27 @@ export function conversation(trace, { leaf, name, q, isLinked }) {
   const label = (one) => {
     const nodes = path(trace, one);
     const fork = nodes.findLast((node) => main.has(node));
-    const kind = one === ends[0] ? "Main branch" : calls.get(one)?.side ? "Side call" : fork == null ? "Separate branch" : `Branch after #${fork}`;
+    const kind =
+      one === ends[0]
+        ? "Main branch"
+        : calls.get(one)?.side
+          ? "Side call"
+          : fork == null
+            ? "Separate branch"
+            : `Branch after #${fork}`;
     return [String(one), `${kind} · ${counted(nodes.length, "message")}, to #${one}`];
   };
-  const toolset = trace.toolsets?.[(calls.get(end) ?? trace.calls.findLast((call) => !call.side))?.tools] ?? [];
+  const toolset =
+    trace.toolsets?.[(calls.get(end) ?? trace.calls.findLast((call) => !call.side))?.tools] ?? [];
   const failed = trace.calls.filter((call) => call.reply == null && call.failed_attempts);
   return h(
     ".conversation",
-    ends.length > 1 && h(".branches", h("span.dim", `${ends.length} branches`), menu(name, "Branch", String(end), ends.map(label))),
+    ends.length > 1 &&
+      h(
+        ".branches",
+        h("span.dim", `${ends.length} branches`),
+        menu(name, "Branch", String(end), ends.map(label)),
+      ),
     toolset.length > 0 && tools(toolset),
     path(trace, end).map((node) => turn(view, node)),
     !trace.nodes.length && quiet("This trace has no messages."),
@@ -84,7 +97,9 @@ function spending({ usage, seconds }) {
 
 function attempts({ failed_attempts: all }) {
   const line = ({ error, status }) => `${status ? `HTTP ${status}: ` : ""}${error}`;
-  return fold(".attempts", counted(all.length, "failed attempt"), () => passage("pre", all.map(line).join("\n")));
+  return fold(".attempts", counted(all.length, "failed attempt"), () =>
+    passage("pre", all.map(line).join("\n")),
+  );
 }
 
 function intervention({ trace, q }, { hook, action, reason, original, node }) {
@@ -95,7 +110,11 @@ function intervention({ trace, q }, { hook, action, reason, original, node }) {
     "The hook ",
     h("code", hook),
     ` ${ACTIONS[action] ?? words(action)}${reason ? `: ${reason}` : "."}`,
-    original && fold(".original", "The original", () => [content(original, q), tokens && sampled(tokens, trace.masks.length > 0)]),
+    original &&
+      fold(".original", "The original", () => [
+        content(original, q),
+        tokens && sampled(tokens, trace.masks.length > 0),
+      ]),
   );
 }
 
@@ -106,5 +125,7 @@ function tools(toolset) {
       passage("pre", JSON.stringify(parameters, null, 2)),
     ]);
   const names = toolset.map(({ name }) => name).join(", ");
-  return fold(".toolset", [counted(toolset.length, "tool"), " ", h("code.dim", names)], () => toolset.map(one));
+  return fold(".toolset", [counted(toolset.length, "tool"), " ", h("code.dim", names)], () =>
+    toolset.map(one),
+  );
 }

@@ -25,7 +25,7 @@ export function fill(element, ...children) {
 
 /** Text with each occurrence of `sought` marked. */
 export function marked(text, sought) {
-  if (!sought) return text;
+  if (!sought || !text) return text;
   const pattern = new RegExp(`(${sought.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
   return text.split(pattern).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
 }

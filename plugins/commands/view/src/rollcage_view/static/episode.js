@@ -11,12 +11,18 @@ import { mask } from "./tokens.js";
 import { button, card, cost, empty, facts, outcome, quiet, reward, shade } from "./widgets.js";
 
 export const episode = {
-  trail: (state) => [["Runs", link("runs")], [state.run, link("run", { run: state.run })], ["Episodes", link("episodes", selection(state))], [state.task]],
+  trail: (state) => [
+    ["Runs", link("runs")],
+    [state.run, link("run", { run: state.run })],
+    ["Episodes", link("episodes", selection(state))],
+    [state.task],
+  ],
   load: (state, ask) => Promise.all(["episode", "group", "around"].map((question) => ask(question, state))),
   draw([shown, group, around], state) {
     const at = shown.traces[Number(state.trace)] ? Number(state.trace) : 0;
     const trace = shown.traces[at];
-    const to = (row) => row && link("episode", { ...selection(state), task: row.task ?? state.task, rollout: row.rollout });
+    const to = (row) =>
+      row && link("episode", { ...selection(state), task: row.task ?? state.task, rollout: row.rollout });
     return [
       h(
         ".title",
@@ -30,7 +36,11 @@ export const episode = {
         ".split",
         h(
           "div",
-          h(".strip", traces(shown.traces, at), h("button.button.push", { "data-key": "e", onclick: expand }, "Expand all", h("kbd", "e"))),
+          h(
+            ".strip",
+            traces(shown.traces, at),
+            h("button.button.push", { "data-key": "e", onclick: expand }, "Expand all", h("kbd", "e")),
+          ),
           errors(shown),
           trace
             ? conversation(trace, { leaf: state.leaf, name: "leaf", q: state.q, isLinked: true })
@@ -41,7 +51,9 @@ export const episode = {
       ),
     ];
   },
-  arrive({ node }) {
+  arrive({ node }, [, , around]) {
+    // Going up leads to the page of the table that holds this episode.
+    if (around.page > 1) document.querySelector("#trail [data-key=u]").hash += `&page=${around.page}`;
     const target = document.getElementById(`node-${node}`);
     target?.focus({ preventScroll: true });
     (target ?? document.querySelector(".conversation mark"))?.scrollIntoView({ block: "center" });
@@ -51,7 +63,16 @@ export const episode = {
 /** The episodes of one task, as links. */
 export function rollouts(group, chosen, hrefOf) {
   const one = (row) =>
-    h("a", { href: hrefOf(row), title: `Rollout ${row.rollout}: ${outcome(row)}`, "aria-current": row.rollout === chosen && "true" }, h("i", shade(row)), row.rollout);
+    h(
+      "a",
+      {
+        href: hrefOf(row),
+        title: `Rollout ${row.rollout}: ${outcome(row)}`,
+        "aria-current": row.rollout === chosen && "true",
+      },
+      h("i", shade(row)),
+      row.rollout,
+    );
   return h("nav.choices.rollouts", { "aria-label": "Rollouts" }, group.map(one));
 }
 
@@ -59,7 +80,11 @@ function traces(all, chosen) {
   const one = (trace, at) =>
     h(
       "a",
-      { href: amended({ trace: at, leaf: null, node: null }), "data-key": at + 1, "aria-current": at === chosen && "page" },
+      {
+        href: amended({ trace: at, leaf: null, node: null }),
+        "data-key": at + 1,
+        "aria-current": at === chosen && "page",
+      },
       traceName(all, at),
       h("span.size", count(trace.nodes.length)),
     );
@@ -74,12 +99,20 @@ function expand() {
 
 function files(run, trace) {
   const { files: all, is_cut: isCut } = trace.collected;
-  const body = all.length ? all.map((file) => artifact(run, trace, file)) : quiet("Its folder is missing or empty.");
+  const body = all.length
+    ? all.map((file) => artifact(run, trace, file))
+    : quiet("Its folder is missing or empty.");
   return card("Artifacts", `${isCut ? "the first " : ""}${counted(all.length, "file")}`, body);
 }
 
 function details(run, shown, trace) {
-  const state = !shown.ok ? "error" : shown.pending ? "pending" : shown.reward == null ? "unscored" : "scored";
+  const state = !shown.ok
+    ? "error"
+    : shown.pending
+      ? "pending"
+      : shown.reward == null
+        ? "unscored"
+        : "scored";
   const listed = (title, values) => flat(values).length > 0 && card(title, null, facts(flat(values)));
   const { key, prompt, system_prompt: system, info, ...task } = shown.task;
   return [
@@ -95,7 +128,11 @@ function details(run, shown, trace) {
 
 function usage(shown, trace) {
   const { input, output, cached, reasoning, usd } = trace.usage;
-  const phases = Object.entries(trace.timings).map(([label, value]) => ({ label, value, text: duration(value) }));
+  const phases = Object.entries(trace.timings).map(([label, value]) => ({
+    label,
+    value,
+    text: duration(value),
+  }));
   const model = trace.calls.findLast((call) => call.model)?.model;
   const rows = [
     model && ["model", model],

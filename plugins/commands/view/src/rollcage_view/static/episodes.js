@@ -6,18 +6,36 @@ import { compact, count, counted, duration, score, words } from "./format.js";
 import { tab } from "./frame.js";
 import { button, cost, empty, menu, reward, search, state as stop, table } from "./widgets.js";
 
-const OUTCOMES = [["", "All"], ["pass", "Passed"], ["fail", "Failed"], ["error", "Errors"]];
+const OUTCOMES = [
+  ["", "All"],
+  ["pass", "Passed"],
+  ["fail", "Failed"],
+  ["error", "Errors"],
+];
 
 export const episodes = tab("episodes", {
   load: (state, ask) => ask("episodes", state),
   draw({ rows, total, page, pages }, { summary }, state) {
     const unscored = summary && summary.episodes - summary.scored - summary.errored - summary.pending;
-    const outcomes = [...OUTCOMES, summary?.pending && ["pending", "Pending"], unscored && ["unscored", "Unscored"]];
+    const outcomes = [
+      ...OUTCOMES,
+      summary?.pending && ["pending", "Pending"],
+      unscored && ["unscored", "Unscored"],
+    ];
     const choice = ([outcome, text]) =>
-      h("a", { href: amended({ outcome, page: null }), "aria-current": outcome === (state.outcome ?? "") && "true" }, text);
+      h(
+        "a",
+        {
+          href: amended({ outcome, page: null }),
+          "aria-current": outcome === (state.outcome ?? "") && "true",
+        },
+        text,
+      );
     const stops = Object.keys(summary?.stops ?? {}).map((name) => [name, words(name)]);
     const turn = (to) => to >= 1 && to <= pages && amended({ page: to });
-    const clear = FILTERS.some((name) => state[name]) && button("Clear the filters", link("episodes", { run: state.run }));
+    const clear =
+      FILTERS.some((name) => state[name]) &&
+      button("Clear the filters", link("episodes", { run: state.run }));
     return [
       h(
         ".toolbar",
@@ -27,20 +45,29 @@ export const episodes = tab("episodes", {
         chips(state),
         h("span.dim.push", { id: "total" }, counted(total, "episode")),
       ),
-      total ? h(".card.flush", table(columns(state), rows)) : empty("No episodes", clear ? "None matches these filters." : "None has ended yet.", clear),
+      total
+        ? h(".card.flush", table(columns(state), rows))
+        : empty("No episodes", clear ? "None matches these filters." : "None has ended yet.", clear),
       pages > 1 &&
-        h(".pager", button("Previous", turn(page - 1), "p"), h("span.dim", `Page ${count(page)} of ${count(pages)}`), button("Next", turn(page + 1), "n")),
+        h(
+          ".pager",
+          button("Previous", turn(page - 1), "p"),
+          h("span.dim", `Page ${count(page)} of ${count(pages)}`),
+          button("Next", turn(page + 1), "n"),
+        ),
     ];
   },
 });
 
 function chips({ only, owner, min, max, field, value }) {
-  const chip = (text, changes) => h("a.chip", { href: amended({ ...changes, page: null }), title: "Remove this filter" }, text);
+  const chip = (text, changes) =>
+    h("a.chip", { href: amended({ ...changes, page: null }), title: "Remove this filter" }, text);
   const end = (text) => (text ? score(Number(text), 2) : "any");
   return [
     only && chip(`task ${only}`, { only: null }),
     owner && chip(`owner ${owner}`, { owner: null }),
-    (min || max) && chip(`reward ${min === max ? end(min) : `${end(min)} to ${end(max)}`}`, { min: null, max: null }),
+    (min || max) &&
+      chip(`reward ${min === max ? end(min) : `${end(min)} to ${end(max)}`}`, { min: null, max: null }),
     field && chip(`${field} = ${value}`, { field: null, value: null }),
   ];
 }
@@ -57,7 +84,11 @@ function columns(state) {
   };
   const exchange = (row) => [
     h("div", marked(row.prompt, state.q)),
-    h(row.owner ? ".alarm.small" : ".dim.small", row.owner && `${row.owner}: `, marked(row.reply, state.q) || "no reply"),
+    h(
+      row.owner ? ".alarm.small" : ".dim.small",
+      row.owner && `${row.owner}: `,
+      marked(row.reply, state.q) || "no reply",
+    ),
   ];
   return [
     [sorted("Task", "task"), name, "clip"],

@@ -6,7 +6,8 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 export const count = (value) => (value == null ? NONE : value.toLocaleString("en"));
 export const compact = (value) => (value < 10000 ? count(value) : COMPACT.format(value));
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const shown = (value) => (typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? NONE));
+export const shown = (value) =>
+  typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? NONE);
 export const words = (name) => String(name).replaceAll("_", " ");
 
 export function score(value, digits = 3) {
@@ -35,7 +36,9 @@ export function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
   const whole = Math.round(seconds);
   const minutes = Math.floor(whole / 60);
-  return whole < 3600 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return whole < 3600
+    ? `${minutes} min ${whole % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
 export function bytes(size) {

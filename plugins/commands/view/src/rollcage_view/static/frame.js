@@ -11,25 +11,44 @@ export function tab(name, { load, draw, isLive = true }) {
     isLive,
     trail: ({ run }) => [["Runs", link("runs")], [run ?? ""]],
     async load(state, ask) {
-      const [run, progress, own] = await Promise.all([ask("run", state), ask("progress", state), load?.(state, ask)]);
+      const [run, progress, own] = await Promise.all([
+        ask("run", state),
+        ask("progress", state),
+        load?.(state, ask),
+      ]);
       return { run, progress, own };
     },
-    draw: ({ run, progress, own }, state) => [heading(run), tabs(name, run), notes(run, progress), draw(own, run, state)],
+    draw: ({ run, progress, own }, state) => [
+      heading(run),
+      tabs(name, run),
+      notes(run, progress),
+      draw(own, run, state),
+    ],
   };
 }
 
 function heading({ name, config, summary, started }) {
   const parts = ["taskset", "harness", "runtime", "env"].map((kind) => [kind, config[kind]?.id]);
-  const about = [["model", config.model], ...parts, ["started", moment(started)]].filter(([, value]) => value);
+  const about = [["model", config.model], ...parts, ["started", moment(started)]].filter(
+    ([, value]) => value,
+  );
   const isGoing = summary?.status === "running" && summary.planned > 0;
   return [
     h(
       ".title",
       h("h1", name),
       summary ? status(summary.status) : badge("counting…"),
-      isGoing && h(".going", meter(summary.episodes / summary.planned), `${count(summary.episodes)} of ${count(summary.planned)}`),
+      isGoing &&
+        h(
+          ".going",
+          meter(summary.episodes / summary.planned),
+          `${count(summary.episodes)} of ${count(summary.planned)}`,
+        ),
     ),
-    h(".about", about.map(([label, value]) => h("span", h("span.dim", label), " ", shown(value)))),
+    h(
+      ".about",
+      about.map(([label, value]) => h("span", h("span.dim", label), " ", shown(value))),
+    ),
   ];
 }
 
@@ -41,16 +60,34 @@ function tabs(here, { name, summary }) {
       text,
       size != null && h("span.size", count(size)),
     );
-  return h("nav.tabs", [["run", "Overview"], ["episodes", "Episodes", summary?.episodes], ["config", "Config"]].map(one));
+  return h(
+    "nav.tabs",
+    [
+      ["run", "Overview"],
+      ["episodes", "Episodes", summary?.episodes],
+      ["config", "Config"],
+    ].map(one),
+  );
 }
 
 function notes({ summary, held }, { damaged, is_torn: isTorn }) {
   return [
-    summary?.status === "unfinished" && note("warn", "This run did not end, and is not running on this machine. rollcage resume continues it."),
+    summary?.status === "unfinished" &&
+      note(
+        "warn",
+        "This run did not end, and is not running on this machine. ",
+        h("code", "rollcage resume"),
+        " continues it.",
+      ),
     summary?.halted_by && note("warn", "The run was stopped: ", shown(summary.halted_by)),
     damaged > 0 && note("warn", `Skipped ${counted(damaged, "damaged line")} of episodes.jsonl.`),
-    isTorn && summary?.status !== "running" && note("warn", "The last line of episodes.jsonl is half written, and is left out."),
+    isTorn &&
+      summary?.status !== "running" &&
+      note("warn", "The last line of episodes.jsonl is half written, and is left out."),
     held < summary?.episodes &&
-      note("plain", `This report holds ${count(held)} of the ${count(summary.episodes)} transcripts. Its figures cover all of them.`),
+      note(
+        "plain",
+        `This report holds ${count(held)} of the ${count(summary.episodes)} transcripts. Its figures cover all of them.`,
+      ),
   ];
 }

@@ -26,7 +26,9 @@ export function scores({ rewards, weights = {}, metrics }) {
   const weighed = new Map(Object.entries(weights));
   const row = (name, kind, value) => [name, h("span", h("span.kind", kind), score(value))];
   const rows = [
-    ...Object.entries(rewards).map(([name, value]) => row(name, weighed.has(name) ? `× ${weighed.get(name)}` : "", value)),
+    ...Object.entries(rewards).map(([name, value]) =>
+      row(name, weighed.has(name) ? `× ${weighed.get(name)}` : "", value),
+    ),
     ...Object.entries(metrics).map(([name, value]) => row(name, "metric", value)),
   ];
   return rows.length > 0 && facts(rows);
@@ -38,10 +40,16 @@ export function graderOutput(run, { traces }, isLinked) {
     const last = path(trace, trace.leaf).findLast((node) => trace.nodes[node].sampled);
     if (trace.role !== "judge" || last == null) return null;
     const href = isLinked && amended({ trace: at, leaf: null, node: null });
-    return h(".verdict", h(href ? "a.small" : "span.small.dim", { href }, traceName(traces, at)), passage(".prose", textOf(trace.nodes[last].message)));
+    return h(
+      ".verdict",
+      h(href ? "a.small" : "span.small.dim", { href }, traceName(traces, at)),
+      passage(".prose", textOf(trace.nodes[last].message)),
+    );
   };
   const logs = (trace) =>
-    (trace.collected?.files ?? []).filter((file) => GRADER_LOG.test(file.path)).map((file) => artifact(run, trace, file, true));
+    (trace.collected?.files ?? [])
+      .filter((file) => GRADER_LOG.test(file.path))
+      .map((file) => artifact(run, trace, file, true));
   const all = [...traces.flatMap(logs), ...traces.map(judged)].filter(Boolean);
   return all.length > 0 && card("Grader output", null, all);
 }

@@ -2,7 +2,9 @@
 
 export function listenForKeys() {
   const help = document.getElementById("keys");
-  document.getElementById("help").addEventListener("click", () => (help.open ? help.close() : help.showModal()));
+  document
+    .getElementById("help")
+    .addEventListener("click", () => (help.open ? help.close() : help.showModal()));
   help.addEventListener("click", () => help.close());
   addEventListener("keydown", (event) => {
     const { key, target } = event;

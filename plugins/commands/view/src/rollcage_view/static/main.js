@@ -1,5 +1,6 @@
 // Shows the page that the address names, and keeps it current.
 // A page has `load` (its data), `draw` (its elements) and `trail` (the way back up), and may be `isLive`.
+// Its `arrive` runs once it is drawn.
 
 import { current, link } from "./address.js";
 import { compare } from "./compare.js";
@@ -35,13 +36,20 @@ async function show() {
     data = await load();
     if (signal.aborted) return;
     replace(page.draw(data, state));
-    const place = JSON.stringify([name, state.run, state.page, name === "episode" && [state.task, state.rollout]]);
+    const place = JSON.stringify([
+      name,
+      state.run,
+      state.page,
+      name === "episode" && [state.task, state.rollout],
+    ]);
     if (place !== lastPlace) scrollTo(0, 0);
     lastPlace = place;
-    page.arrive?.(state);
+    page.arrive?.(state, data);
   } catch (error) {
     if (signal.aborted) return;
-    replace(empty("This page cannot be shown", error.message, h("a.button", { href: link("runs") }, "All runs")));
+    replace(
+      empty("This page cannot be shown", error.message, h("a.button", { href: link("runs") }, "All runs")),
+    );
   }
   main.removeAttribute("aria-busy");
   offline.hidden = true;
@@ -50,7 +58,7 @@ async function show() {
 
 async function indexed(names, signal) {
   for (const run of names) {
-    for (let share; (share = (await ask("progress", { run }, signal)).share) < 1; ) {
+    for (let share; (share = (await ask("progress", { run }, signal)).share) < 1;) {
       fill(main, empty(`Indexing ${run}`, `${percent(share)} read. This is done only once.`, meter(share)));
     }
   }
@@ -58,7 +66,7 @@ async function indexed(names, signal) {
 
 /** Asks again and again, more slowly if that is costly, and draws only what has changed. */
 async function follow(load, draw, data, signal) {
-  for (let drawn = JSON.stringify(data), pause = 1000; ; ) {
+  for (let drawn = JSON.stringify(data), pause = 1000; ;) {
     await new Promise((resolve) => setTimeout(resolve, pause));
     if (signal.aborted) return;
     if (document.hidden) continue;
@@ -102,7 +110,8 @@ function replace(content) {
 }
 
 function drawTrail(trail) {
-  const step = ([text, href], at) => h(href ? "a" : "span", { href, "data-key": at === trail.length - 2 && "u" }, text);
+  const step = ([text, href], at) =>
+    h(href ? "a" : "span", { href, "data-key": at === trail.length - 2 && "u" }, text);
   fill(document.getElementById("trail"), trail.map(step));
   document.title = `${trail.at(-1)[0]} · Rollcage`;
 }

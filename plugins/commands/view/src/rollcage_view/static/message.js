@@ -10,7 +10,8 @@ const holds = (text, q) => Boolean(q) && text.toLowerCase().includes(q.toLowerCa
 
 /** `q` is the text that was searched for. Whatever holds it starts open. */
 export function content(message, q) {
-  const parts = typeof message.content === "string" ? [{ type: "text", text: message.content }] : message.content;
+  const parts =
+    typeof message.content === "string" ? [{ type: "text", text: message.content }] : message.content;
   const kind = message.role === "tool" ? "pre" : ".prose";
   const all = [
     (message.reasoning ?? []).map(({ text }) => reasoning(text, q)),
@@ -34,13 +35,20 @@ export function image(url) {
   if (PLAIN_IMAGE.test(url)) {
     return h("img", { src: url, alt: "An image", onclick: ({ target }) => target.classList.toggle("whole") });
   }
-  const why = url.startsWith("data:") ? "An image of a kind that is not shown" : "A remote image, not fetched";
+  const why = url.startsWith("data:")
+    ? "An image of a kind that is not shown"
+    : "A remote image, not fetched";
   return h(".unfetched", h("span.dim", why), h("code", url.slice(0, 300)));
 }
 
 function reasoning(text, q) {
   if (!text) return h(".reasoning.dim", "Reasoning that the provider hides");
-  return fold(".reasoning", "Reasoning", () => passage(".prose", text, q), text.length < 600 || holds(text, q));
+  return fold(
+    ".reasoning",
+    "Reasoning",
+    () => passage(".prose", text, q),
+    text.length < 600 || holds(text, q),
+  );
 }
 
 function toolCall({ name, id, arguments: written }, q) {
@@ -48,7 +56,12 @@ function toolCall({ name, id, arguments: written }, q) {
   const argument = ([key, value]) => [h("dt", key), h("dd", passage("pre", shown(value), q))];
   return h(
     ".call",
-    h("header", h("b", marked(name, q)), !given && h("span.alarm", "not a JSON object"), h("span.dim.push", id)),
+    h(
+      "header",
+      h("b", marked(name, q)),
+      !given && h("span.alarm", "not a JSON object"),
+      h("span.dim.push", id),
+    ),
     given ? h("dl", Object.entries(given).map(argument)) : passage("pre", written, q),
   );
 }

@@ -27,7 +27,10 @@ export const overview = tab("run", {
       h(
         ".cards",
         card("Reward", "episodes by reward", histogram(run, charts.histogram)),
-        h(".double", card("Tasks by rollouts", `${among}, best first`, grid(run, charts.grid, charts.histogram))),
+        h(
+          ".double",
+          card("Tasks by rollouts", `${among}, best first`, grid(run, charts.grid, charts.histogram)),
+        ),
         summary && card("Stop reasons", null, stops(run, summary)),
         card("Time by phase", "mean of an episode", phases(charts.phases)),
         summary && card("Rewards and metrics", "means", means(summary)),
@@ -40,10 +43,15 @@ export const overview = tab("run", {
 
 function tiles(run, summary) {
   const { reward, tokens, errored } = summary;
-  const spent = [tokens, summary.judge_tokens, summary.retried_tokens].map((part) => (part ? part.input + part.output : 0));
+  const spent = [tokens, summary.judge_tokens, summary.retried_tokens].map((part) =>
+    part ? part.input + part.output : 0,
+  );
   const k = Object.keys(summary.pass_at_k).at(-1);
-  const passes = k > 1 && `pass@${k} ${percent(summary.pass_at_k[k])} · pass^${k} ${percent(summary.pass_all_k[k])}`;
-  const errors = errored ? h("a.alarm", { href: link("episodes", { run, outcome: "error" }) }, `${count(errored)} in error`) : "no errors";
+  const passes =
+    k > 1 && `pass@${k} ${percent(summary.pass_at_k[k])} · pass^${k} ${percent(summary.pass_all_k[k])}`;
+  const errors = errored
+    ? h("a.alarm", { href: link("episodes", { run, outcome: "error" }) }, `${count(errored)} in error`)
+    : "no errors";
   return h(
     ".tiles",
     tile(
@@ -51,8 +59,18 @@ function tiles(run, summary) {
       [score(reward.mean), interval(reward, scaleFor([reward]))],
       reward.low == null ? "no interval" : `95% interval ${score(reward.low)} to ${score(reward.high)}`,
     ),
-    tile("pass@1", k ? percent(summary.pass_at_k[1]) : "–", passes || counted(summary.scored_tasks, "scored task")),
-    tile("Episodes", count(summary.episodes), `${count(summary.scored)} scored · `, errors, summary.pending > 0 && ` · ${count(summary.pending)} pending`),
+    tile(
+      "pass@1",
+      k ? percent(summary.pass_at_k[1]) : "–",
+      passes || counted(summary.scored_tasks, "scored task"),
+    ),
+    tile(
+      "Episodes",
+      count(summary.episodes),
+      `${count(summary.scored)} scored · `,
+      errors,
+      summary.pending > 0 && ` · ${count(summary.pending)} pending`,
+    ),
     tile(
       "Tokens",
       compact(spent[0]),
@@ -69,7 +87,9 @@ function costNote({ cost: spent, episodes }) {
   if (spent.usd == null) {
     return `${spent.known_usd ? `${dollars(spent.known_usd)}, and ` : ""}${counted(spent.unpriced_calls, "call")} with no price`;
   }
-  const parts = ["judges", "retries"].filter((name) => spent[`${name}_usd`]).map((name) => `${dollars(spent[`${name}_usd`])} on ${name}`);
+  const parts = ["judges", "retries"]
+    .filter((name) => spent[`${name}_usd`])
+    .map((name) => `${dollars(spent[`${name}_usd`])} on ${name}`);
   return parts.join(" · ") || (episodes > 0 && `${dollars(spent.usd / episodes)} an episode`);
 }
 
@@ -104,7 +124,11 @@ function breakdown(run, { fields, field, groups }) {
   const options = [...(field ? [] : [["", "Choose a field"]]), ...fields.map(({ name }) => [name, name])];
   const scale = groups && scaleFor(groups.map((group) => group.reward));
   const name = ({ value }) =>
-    h("a.strong", { id: `value-${value}`, href: link("episodes", { run, field, value }), "data-item": true }, value);
+    h(
+      "a.strong",
+      { id: `value-${value}`, href: link("episodes", { run, field, value }), "data-item": true },
+      value,
+    );
   const columns = [
     [field, name, "clip"],
     ["Reward", ({ reward }) => h("b", score(reward.mean)), "number"],
@@ -123,12 +147,21 @@ function causes(run, { errors, warnings }) {
   const row = ({ owner, message, count: size }) => {
     const filter = owner == null ? { q: message.slice(0, 80) } : { outcome: "error", owner };
     const kind = owner == null ? badge("warning", "warn") : badge(owner || "error", "error");
-    return h("a.cause", { href: link("episodes", { run, ...filter }) }, h("b.number", `${count(size)} ×`), kind, h("code", message));
+    return h(
+      "a.cause",
+      { href: link("episodes", { run, ...filter }) },
+      h("b.number", `${count(size)} ×`),
+      kind,
+      h("code", message),
+    );
   };
   const some = (all) => [
     all.slice(0, SHOWN_CAUSES).map(row),
     all.length > SHOWN_CAUSES && quiet(`And ${counted(all.length - SHOWN_CAUSES, "rarer cause")}.`),
   ];
   const aside = "an episode in error has no reward, and is left out of the mean";
-  return [errors.length > 0 && card("Errors", aside, some(errors)), warnings.length > 0 && card("Warnings", null, some(warnings))];
+  return [
+    errors.length > 0 && card("Errors", aside, some(errors)),
+    warnings.length > 0 && card("Warnings", null, some(warnings)),
+  ];
 }

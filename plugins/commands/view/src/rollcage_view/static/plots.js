@@ -20,7 +20,8 @@ export function interval({ mean, low, high }, scale, tone = "accent") {
     `span.interval.${tone}`,
     { title },
     scale.low < 0 && h("i.zero", { style: { left: at(0, scale) } }),
-    low != null && h("i.range", { style: { left: at(low, scale), right: `calc(100% - ${at(high, scale)})` } }),
+    low != null &&
+      h("i.range", { style: { left: at(low, scale), right: `calc(100% - ${at(high, scale)})` } }),
     h("i.mean", { style: { left: at(mean, scale) } }),
   );
 }
@@ -36,7 +37,9 @@ export function histogram(run, { low, high, bins }) {
     const title = `${counted(size, "episode")} at ${range}`;
     return h("a", { href: link("episodes", { run, min, max }), title }, h("span", compact(size)), bar);
   };
-  const ticks = [0, 1, 2, 3, 4, 5].map((step) => h("span", h("span", score(low + (step * (high - low)) / 5, 1))));
+  const ticks = [0, 1, 2, 3, 4, 5].map((step) =>
+    h("span", h("span", score(low + (step * (high - low)) / 5, 1))),
+  );
   return h(".histogram", h(".columns", bins.map(column)), h(".axis", ticks));
 }
 
@@ -52,14 +55,21 @@ export function grid(run, { tasks, always, sometimes, never }, scale) {
     return h("div", rollouts.map(cell));
   };
   const key = (row, text) => h("span", h("i", shade(row)), text);
-  const cells = tasks.length * Math.max(...tasks.map(({ rollouts }) => rollouts.length));
+  const end = (value) => score(value, Number.isInteger(value) ? 0 : 2);
+  const depth = Math.max(...tasks.map(({ rollouts }) => rollouts.length));
+  const bands = Math.ceil(tasks.length / (depth > 1 ? 100 : 50));
+  const height = Math.min(Math.max(Math.floor(112 / (bands * depth)) - 2, 6), 26);
   return [
-    h(".grid", { style: { "--cell": `${cells > 500 ? 8 : cells > 200 ? 12 : 18}px` } }, tasks.map(column)),
+    h(
+      ".grid",
+      { style: { "--across": Math.ceil(tasks.length / bands), "--cell": `${height}px` } },
+      tasks.map(column),
+    ),
     h(
       ".legend",
       h("span.tally", `${count(always)} always pass · ${count(sometimes)} sometimes · ${count(never)} never`),
-      key({ state: "scored", reward: 1 }, score(scale.high, 0)),
-      key({ state: "scored", reward: 0 }, score(scale.low, 0)),
+      key({ state: "scored", reward: 1 }, end(scale.high)),
+      key({ state: "scored", reward: 0 }, end(scale.low)),
       key({ state: "error" }, "error"),
     ),
   ];

@@ -12,10 +12,12 @@ export const runs = {
   load: (state, ask) => ask("runs"),
   draw(all, { q = "", a, b }) {
     if (!all.length) return empty("No runs yet", "Start one with rollcage eval. It will appear here.");
-    const text = (run) => [run.name, run.model, run.taskset, run.harness, run.runtime].join("\n").toLowerCase();
+    const text = (run) =>
+      [run.name, run.model, run.taskset, run.harness, run.runtime].join("\n").toLowerCase();
     const found = all.filter((run) => text(run).includes(q.toLowerCase()));
     const whole = found.filter((run) => !run.problem).sort((x, y) => instant(y.started) - instant(x.started));
-    const pick = (name) => amend(name === a ? { a: b, b: null } : name === b ? { b: null } : a ? { b: name } : { a: name });
+    const pick = (name) =>
+      amend(name === a ? { a: b, b: null } : name === b ? { b: null } : a ? { b: name } : { a: name });
     return [
       h(".title", h("h1", "Runs"), h("span.dim", counted(all.length, "run"))),
       h(
@@ -26,7 +28,9 @@ export const runs = {
       ),
       whole.length > 0 && h(".card.flush", table(columns(whole, q, [a, b], pick), whole)),
       !found.length && empty("No run matches", "Try another word."),
-      found.filter((run) => run.problem).map((run) => note("warn", h("b", run.name), " cannot be read. ", run.problem)),
+      found
+        .filter((run) => run.problem)
+        .map((run) => note("warn", h("b", run.name), " cannot be read. ", run.problem)),
     ];
   },
 };
@@ -36,13 +40,23 @@ function columns(listed, q, picked, pick) {
   const counts = (cell) => (run) => run.summary && cell(run.summary);
   const box = ({ name }) => {
     const named = { id: `pick-${name}`, "aria-label": `Select ${name}`, "data-key": "x" };
-    return h("label", h("input", { type: "checkbox", ...named, checked: picked.includes(name), onchange: () => pick(name) }));
+    return h(
+      "label",
+      h("input", { type: "checkbox", ...named, checked: picked.includes(name), onchange: () => pick(name) }),
+    );
   };
   const name = (run) => [
-    h("a.strong", { id: `run-${run.name}`, href: link("run", { run: run.name }), "data-item": true }, marked(run.name, q)),
+    h(
+      "a.strong",
+      { id: `run-${run.name}`, href: link("run", { run: run.name }), "data-item": true },
+      marked(run.name, q),
+    ),
     h(".dim.small", [run.taskset, run.harness, run.runtime].filter(Boolean).map(shown).join(" · ")),
   ];
-  const progress = ({ episodes, planned }) => [count(episodes), planned > episodes && h("span.dim", ` / ${count(planned)}`)];
+  const progress = ({ episodes, planned }) => [
+    count(episodes),
+    planned > episodes && h("span.dim", ` / ${count(planned)}`),
+  ];
   return [
     ["", box, "pick"],
     ["Run", name, "clip wide"],

@@ -14,7 +14,8 @@ export async function ask(question, given = {}, signal = undefined) {
     throw new Error("The viewer is not answering. Is rollcage view still running?");
   });
   const body = await response.json().catch(() => null);
-  if (!response.ok) throw new Error(body?.error ?? `The viewer failed (HTTP ${response.status}). See its terminal.`);
+  if (!response.ok)
+    throw new Error(body?.error ?? `The viewer failed (HTTP ${response.status}). See its terminal.`);
   return body;
 }
 

@@ -34,7 +34,8 @@ export function meter(share, tone = "accent") {
 
 /** Names and values. A value that is not an element is shown as text or JSON. */
 export function facts(pairs) {
-  const row = ([name, value]) => h("div", h("dt", String(name)), h("dd", value instanceof Node ? value : shown(value)));
+  const row = ([name, value]) =>
+    h("div", h("dt", String(name)), h("dd", value instanceof Node ? value : shown(value)));
   return h("dl.facts", pairs.filter(Boolean).map(row));
 }
 
@@ -42,7 +43,10 @@ export function facts(pairs) {
 export function shade({ state, reward }, { low, high } = { low: 0, high: 1 }) {
   if (state !== "scored") return { class: state === "error" ? "shade failed" : "shade blank" };
   const share = Math.min(Math.max((reward - low) / (high - low), 0), 1);
-  return { class: "shade", style: { "--up": Math.max(2 * share - 1, 0), "--down": Math.max(1 - 2 * share, 0) } };
+  return {
+    class: "shade",
+    style: { "--up": Math.max(2 * share - 1, 0), "--down": Math.max(1 - 2 * share, 0) },
+  };
 }
 
 export const outcome = (row) => (row.state === "scored" ? score(row.reward, 2) : row.state);
@@ -55,8 +59,18 @@ export function table(columns, rows) {
       target.closest("tr")?.querySelector("a[data-item]")?.click();
     }
   };
-  const line = (row) => h("tr", columns.map(([, cell, name]) => h("td", { class: name }, cell(row))));
-  const head = h("thead", h("tr", columns.map(([title, , name]) => h("th", { class: name }, title))));
+  const line = (row) =>
+    h(
+      "tr",
+      columns.map(([, cell, name]) => h("td", { class: name }, cell(row))),
+    );
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map(([title, , name]) => h("th", { class: name }, title)),
+    ),
+  );
   return h(".table", h("table", head, h("tbody", { onclick }, rows.map(line))));
 }
 
@@ -79,11 +93,22 @@ export function search(value, placeholder) {
     clearTimeout(typing);
     typing = setTimeout(() => amend({ q: target.value, page: null }), 250);
   };
-  const attributes = { id: "search", type: "search", "data-key": "/", "aria-label": placeholder, autocomplete: "off" };
+  const attributes = {
+    id: "search",
+    type: "search",
+    "data-key": "/",
+    "aria-label": placeholder,
+    autocomplete: "off",
+  };
   return h("label.search", h("input", { ...attributes, value, placeholder, oninput }), h("kbd", "/"));
 }
 
 /** A link that is dimmed where it leads nowhere. */
 export function button(text, href, key) {
-  return h("a.button", { href, "data-key": href && key, "aria-disabled": !href && "true" }, text, key && h("kbd", key));
+  return h(
+    "a.button",
+    { href, "data-key": href && key, "aria-disabled": !href && "true" },
+    text,
+    key && h("kbd", key),
+  );
 }
