@@ -47,3 +47,13 @@ def test_every_option_is_documented():
     docs = "".join(page.read_text() for page in PAGES)
     names = {name for model in (Settings, Sampling, Limits, *plugins) for name in model.model_fields}
     assert {name for name in names if not re.search(rf"`\[?{name}\]?`", docs)} == set()
+
+
+@pytest.mark.parametrize(("heading", "model"), [("Top level", Settings), ("`[limits]`", Limits)])
+def test_the_config_reference_has_the_models_keys_and_defaults(heading, model):
+    section = (ROOT / "docs/config.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", section, re.M))
+    defaults = {
+        name: field.default for name, field in model.model_fields.items() if not field.default_factory
+    }
+    assert {name: float(text) if text[0].isdigit() else None for name, text in documented.items()} == defaults
