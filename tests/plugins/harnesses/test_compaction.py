@@ -38,3 +38,9 @@ def test_without_it_or_when_nothing_fits_the_work_is_graded_as_it_stands(server)
     server.script(chat(None, call("bash", {"command": "seq 400"})), lambda: failure(400, TOO_LONG))
     result = episode(server=server, runtime="subprocess", harness={"compact": True})
     assert (result.reward, result.traces[0].stop) == (0, "context_overflow")
+
+
+def test_empty_notes_are_warned_of(server):
+    server.script(chat(None, call("none", {})), lambda: failure(400, TOO_LONG), "", "42")
+    result = episode(server=server, harness={"compact": True})
+    assert (result.reward, "wrote no notes" in result.traces[0].warnings[0]) == (1, True)

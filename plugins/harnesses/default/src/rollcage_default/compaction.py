@@ -24,6 +24,8 @@ async def compacted(rollout: rc.Rollout, start: list[rc.Message]) -> list[rc.Mes
         except rc.ContextOverflow:
             if room < _LEAST_CHARACTERS:
                 raise
+    if not notes.strip():
+        rollout.trace.warn("the model wrote no notes to compact with, so it went on without its history")
     parts = [
         rc.Text(text=f"Your notes on the work so far:\n\n{notes}"),
         *(last.parts if last.role == "user" else ()),
