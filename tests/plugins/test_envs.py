@@ -63,14 +63,16 @@ def test_turns_before_a_compaction_are_counted_and_the_pending_one_is_answered(s
     assert result.traces[0].messages[-2].text.endswith("They took three rolls.\nAnd a loaf.")
 
 
-def test_the_agent_of_a_simulated_user_waits_for_room_for_its_box():
+@pytest.mark.parametrize("env", ["user-sim", "agentic-judge"])
+def test_an_episode_waits_for_room_for_its_first_box(env):
     admitted = []
 
     class Seated(Subprocess):
         def admit(self, spec):
             admitted.append(spec)
 
-    episode(EXAMPLES / "user-sim.toml", "13", runtime=Seated)
+    roles = {"judge": {"model": "judge"}}
+    episode(EXAMPLES / f"{env}.toml", "13", runtime=Seated, roles=roles)
     assert len(admitted) == 1
 
 

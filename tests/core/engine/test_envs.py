@@ -205,3 +205,31 @@ async def test_cancelling_an_episode_closes_the_boxes_of_every_role(tmp_path):
     await asyncio.wait([work])
     assert work.cancelled()
     assert not any((tmp_path / folder).exists() for folder in folders)
+
+
+def test_a_main_rollout_that_the_env_cancelled_is_not_a_score(server):
+    class Impatient(Review):
+        async def run(self, task, agents):
+            rollout = asyncio.create_task(agents.agent.run(task))
+            while not server.seen:
+                await asyncio.sleep(0.01)
+            rollout.cancel()
+            await asyncio.wait([rollout])
+
+    server.answer = lambda seen: asyncio.Event().wait()
+    result = episode(server=server, env=Impatient)
+    assert (result.reward, "cancelled its main rollout" in result.errors[0].message) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"env": type("Listed", (Review,), {"roles": ["critic"]})}, "dict of dicts"),
+        ({"env": type("Empty", (Review,), {"roles": {"critic": None}})}, "dict of dicts"),
+        ({"rewards": {"x": dict}}, "must be a function"),
+        ({"taskset": type("Numbered", (Numbers,), {"packages": [3]})}, "one package in each item"),
+    ],
+)
+def test_a_declaration_of_the_wrong_shape_is_named(config, message):
+    with pytest.raises(rc.UsageError, match=message):
+        evaluate(config.pop("taskset", Numbers), **config)

@@ -19,7 +19,9 @@ def take_functions(values: dict[str, Any], draft: Draft, registry: Registry) -> 
         values[table] = entries = dict(values[table])
         for name, entry in entries.items():
             entry = dict(entry) if isinstance(entry, Mapping) else {"function": entry}
-            if callable(given := entry.get("function")):
+            if isinstance(given := entry.get("function"), type):
+                raise UsageError(f"'{table}.{name}' must be a function, not the class {given.__name__}.")
+            if callable(given):
                 functions[table, name], id = given, OBJECT_ID + getattr(given, "__name__", name)
             elif isinstance(given, str):
                 functions[table, name], id = _load((table, name), given, draft, registry)

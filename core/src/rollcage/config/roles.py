@@ -28,7 +28,10 @@ def resolve_roles(
     draft: Draft, registry: Registry, env: Choice | None, *, only_judge: bool
 ) -> dict[str, Role]:
     given = table_at(draft.values.get("roles", {}), ("roles",), draft)
-    defaults: dict[str, Mapping[str, Any]] = {LEAD: {"trainable": True}, **(env.cls.roles if env else {})}
+    declared = env.cls.roles if env else {}
+    if not (isinstance(declared, Mapping) and all(isinstance(table, Mapping) for table in declared.values())):
+        raise UsageError('The env\'s `roles` must be a dict of dicts, as in roles = {"critic": {}}.')
+    defaults: dict[str, Mapping[str, Any]] = {LEAD: {"trainable": True}, **declared}
     if only_judge:
         given = {name: table for name, table in given.items() if name == JUDGE}
     for name in given.keys() - defaults.keys() - {JUDGE}:

@@ -4,8 +4,8 @@ import asyncio
 import platform
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from rollcage.config.resolve import RunConfig, resolve
 from rollcage.config.resuming import code_hashes, refuse_changes, stored_draft
 from rollcage.config.secrets import conceal
 from rollcage.config.settings import Budget, Limits
+from rollcage.driving.backlog import Backlog
 from rollcage.driving.observing import Observing
 from rollcage.driving.progress import Progress
 from rollcage.driving.rescoring import Rescoring
@@ -23,7 +24,7 @@ from rollcage.driving.runner import running
 from rollcage.engine.cleaning import sweep
 from rollcage.engine.plan import Plan
 from rollcage.engine.scheduler import Batch, Runner, Scheduler
-from rollcage.engine.spool import Spool
+from rollcage.engine.selection import select
 from rollcage.errors import StoreError, UsageError
 from rollcage.plugins import Registry
 from rollcage.records.codec import new_id
@@ -49,6 +50,7 @@ class Evaluation:
         self._registry = Registry()
         self._plan: Plan
         self._rescoring: Rescoring | None = None
+        self._backlog: Backlog | None = None
         self.path: Path
         self.progress = Progress()
         self.summary: dict[str, Any] | None = None
@@ -107,16 +109,22 @@ class Evaluation:
                 config = scoring_config(_as_given(manifest), manifest.get("file"), None, overrides, registry)
                 refuse_rescoring_changes(manifest["config"], config)
                 self._plan = self._rescoring.plan(config, registry)
+                backlog = self._backlog = Backlog(writer, self._indexes, self.progress)
+                again: Iterable[Task] = self._plan.tasks
+                for task in again:
+                    backlog.add(task)
             else:
                 config = resolve(stored_draft(_as_given(manifest), manifest.get("file"), overrides), registry)
                 refuse_changes(manifest["config"], config)
-                self._plan = Plan(config, registry, self.notice)
+                indexes = set(range(config.settings.rollouts))
+                backlog = self._backlog = Backlog(writer, lambda key: indexes, self.progress)
+                self._plan = Plan(config, registry, self.notice, keep=backlog.add)
+                again = select(self._plan.taskset, config.settings.num_tasks)
             self._compare_code(writer.manifest, allow_code_change)
-            self._compare_tasks(writer)
+            backlog.check(again)
         except BaseException:
             writer.close()
-            if self._rescoring:
-                self._rescoring.close()
+            self._close_sources()
             raise
         return self
 
@@ -151,7 +159,7 @@ class Evaluation:
                     on_episode=self._store,
                     may_spend=lambda: not over_budget(),
                 )
-                async with aclosing(scheduler.run(self._groups(writer))) as groups:
+                async with aclosing(scheduler.run(self._batches())) as groups:
                     async for group in groups:
                         self.progress.group_ended(group.task.key)
             if self.progress.done >= self.progress.total:
@@ -169,7 +177,7 @@ class Evaluation:
     @property
     def _planned(self) -> int:
         rollouts = self.config.settings.rollouts
-        return self._rescoring.planned if self._rescoring else self._plan.tasks.count * rollouts
+        return self._rescoring.planned if self._rescoring else self._plan.count * rollouts
 
     def _spent(self, writer: Writer) -> Spent:
         return self._rescoring.spent(writer) if self._rescoring else writer.index.spent
@@ -228,8 +236,7 @@ class Evaluation:
 
     def _end(self, status: str, halted_by: str | None) -> None:
         self._plan.close()
-        if self._rescoring:
-            self._rescoring.close()
+        self._close_sources()
         if not (writer := self._writer):
             return
         try:
@@ -245,6 +252,11 @@ class Evaluation:
             for observing in self._observing:
                 observing.close()
 
+    def _close_sources(self) -> None:
+        for source in (self._rescoring, self._backlog):
+            if source:
+                source.close()
+
     def _store(self, episode: Episode) -> None:
         assert self._writer
         if isinstance(client := self._plan.plugins.get("client"), Replay):
@@ -257,44 +269,13 @@ class Evaluation:
             head = f"Task {episode.task.key} #{episode.index}: {error.owner} error: {error.message}"
             self._writer.log(f"{head}\n{error.traceback}".strip())
 
-    def _groups(self, writer: Writer) -> Iterator[Batch]:
-        """The groups with work left. Stored episodes are read back only for a group reward."""
-        rollouts, resumed = self.config.settings.rollouts, bool(writer.index.end)
-        for task in self._untried_first(writer) if resumed else self._plan.tasks:
-            kept = [entry for entry in writer.index.group(task.key) if entry.is_finished] if resumed else []
-            indexes = self._rescoring.indexes(task.key) if self._rescoring else set(range(rollouts))
-            missing = sorted(indexes - {entry.number for entry in kept})
-            if missing or any(entry.pending for entry in kept):
-                stored = kept if self._plan.behaviour.group_rewards else []
-                episodes = [Episode.model_validate({**writer.read(e), "task": task}) for e in stored]
-                for episode in episodes:
-                    self.progress.episode_ended(episode, was_stored=True)
-                yield Batch(task, missing, episodes)
+    def _batches(self) -> Iterator[Batch]:
+        if self._backlog:
+            return self._backlog.batches(with_stored=bool(self._plan.behaviour.group_rewards))
+        return (Batch(task, sorted(self._indexes(task.key))) for task in self._plan.tasks)
 
-    def _untried_first(self, writer: Writer) -> Iterator[Task]:
-        """Tasks that fail every time must not halt each resumed run before it reaches the others."""
-        with closing(Spool()) as tried:
-            for task in self._plan.tasks:
-                if writer.index.group(task.key):
-                    tried.add(task)
-                else:
-                    yield task
-            yield from tried
-
-    def _compare_tasks(self, writer: Writer) -> None:
-        for group in writer.index.groups():
-            stored = writer.read(group[0])["task"]
-            task = self._plan.tasks.get(stored["key"])
-            if task is None or not _same_task(stored, writer.as_stored(task)):
-                raise UsageError(
-                    f"Cannot resume: the run has the task {stored['key']!r} ({stored['prompt']!r:.60}), "
-                    f"which {'has changed' if task else 'is changed or no longer selected'}. "
-                    "A resumed run can only add tasks, and the taskset must give the same ones each time."
-                )
-            self.progress.add_stored(group)
-        planned = writer.manifest.get("planned", 0) // writer.manifest["config"].get("rollouts", 1)
-        if self._plan.tasks.count < planned:
-            raise UsageError(f"Cannot resume with {self._plan.tasks.count} tasks: the run has {planned}.")
+    def _indexes(self, key: str) -> set[int]:
+        return self._rescoring.indexes(key) if self._rescoring else set(range(self.config.settings.rollouts))
 
     def _compare_code(self, manifest: dict[str, Any], allowed: bool) -> None:
         before, now = manifest.get("code", {}), code_hashes(self.config)
@@ -330,10 +311,6 @@ def _watch(budget: Budget, earlier: Callable[[], Spent], runner: Runner) -> Call
     # Earlier calls of unknown cost must not stop a run that has since been given a price.
     before = earlier()._replace(unpriced=0, uncounted=0)
     return lambda: budget.problem(before + runner.status().spent)
-
-
-def _same_task(stored: dict[str, Any], now: dict[str, Any]) -> bool:
-    return all(now.get(name) == value for name, value in stored.items())
 
 
 def _folder_name(config: RunConfig) -> str:

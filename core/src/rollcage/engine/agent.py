@@ -33,6 +33,8 @@ class Scene:
     traces: list[Trace] = field(default_factory=list)
     episode: Episode | None = None
     running: set["asyncio.Task[Trace]"] = field(default_factory=set)
+    has_box: bool = False
+    """Whether the env opened one before any rollout."""
 
     def behaviour_for(self, task: Task) -> Behaviour:
         return self.behaviour if self.task is None or task.key == self.task.key else self.bare
@@ -156,8 +158,17 @@ class Agent:
             raise TaskError(problem, retryable=False, fatal=True)
         task = None if task is None else _as_task(task)
         specs = self._scene.behaviour_for(task).box_specs(task) if task else ()
-        async with self._rig.boxes.open(specs[0] if specs else BoxSpec()) as box:
-            yield box
+        boxes, scene, spec = self._rig.boxes, self._scene, specs[0] if specs else BoxSpec()
+        end_turn = None
+        if scene.task and not (scene.traces or scene.has_box):
+            scene.has_box = True
+            end_turn = await turn if (turn := boxes.admit(boxes.adapt(spec))) else None
+        try:
+            async with boxes.open(spec) as box:
+                yield box
+        finally:
+            if end_turn:
+                end_turn()
 
     def _start(
         self, task: Task | str, box: Box | None, turns: Turns | None
@@ -170,7 +181,9 @@ class Agent:
         traces = scene.traces if scene.task else []
         lifecycle = Lifecycle(
             self._rig,
-            Assignment(task, scene.behaviour_for(task), scene.index, traces, box, turns, scene.episode),
+            Assignment(
+                task, scene.behaviour_for(task), scene.index, traces, box, turns, scene.episode, scene.has_box
+            ),
         )
         scene.running.add(rollout := asyncio.create_task(lifecycle.run()))
         rollout.add_done_callback(scene.running.discard)

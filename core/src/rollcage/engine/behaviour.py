@@ -71,7 +71,9 @@ class Behaviour:
         self.solve = _by_name(taskset, "solve")
         self.next_step = _by_name(taskset, "next_step")
         self._taskset = taskset
-        if isinstance(taskset.packages, str):
+        if not isinstance(taskset.packages, list | tuple) or not all(
+            isinstance(p, str) for p in taskset.packages
+        ):
             raise UsageError(
                 f"{type(taskset).__name__}.packages must be a list, with one package in each item."
             )

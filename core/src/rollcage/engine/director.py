@@ -124,9 +124,10 @@ class Director:
         traces = episode.traces
         scene = Scene(self.behaviour, self._bare, episode.task, episode.index, traces, episode)
         try:
-            _put_first(await env.run(episode.task, Agents(self._rigs, scene)), traces)
+            main = await env.run(episode.task, Agents(self._rigs, scene))
             if scene.running:
                 raise TaskError("the env's run() returned while an agent was still at work", retryable=False)
+            _put_first(main, traces)
             errors = []
         except RolloutError as error:
             errors = [error.record("env")]
@@ -153,6 +154,8 @@ def _put_first(main: object, traces: list[Trace]) -> None:
     if place is None:
         problem = "ran no agent" if main is None else "must return None, or a trace of one of its agents"
         raise TaskError(f"the env's run() {problem}", retryable=False)
+    if traces[place].stop == "error" and not traces[place].error:
+        raise TaskError("the env's run() cancelled its main rollout, which was not graded", retryable=False)
     traces.insert(0, traces.pop(place))
     traces[0].place = place
 

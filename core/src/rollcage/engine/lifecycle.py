@@ -51,6 +51,8 @@ class Assignment:
     """One that is borrowed, and so is neither opened nor closed."""
     turns: Turns | None = None
     episode: Episode | None = None
+    is_admitted: bool = False
+    """Whether its episode has already waited for room."""
 
 
 class Lifecycle:
@@ -59,6 +61,7 @@ class Lifecycle:
         self._task, self._index, self._turns = own_copy(assignment.task), assignment.index, assignment.turns
         self._limits = rig.limits.for_task(self._task)
         self._place = len(assignment.traces)
+        self._is_admitted = assignment.is_admitted or self._place > 0
         self.trace = trace = Trace(role=rig.part.role, trainable=rig.part.settings.trainable)
         assignment.traces.append(trace)
         self._box, self._episode = assignment.box, assignment.episode
@@ -127,7 +130,7 @@ class Lifecycle:
         elif specs or for_a_server or self._rig.wants_box(self._behaviour):
             spec = self._spec = boxes.adapt(specs[0] if specs else BoxSpec())
             # An episode's later boxes do not wait for room, which its first one could be holding.
-            if not self._place and (turn := boxes.admit(spec)):
+            if not self._is_admitted and (turn := boxes.admit(spec)):
                 self._enter("build")
                 self._end_turn = await turn
             if build := boxes.build(spec):

@@ -36,8 +36,12 @@ class Plan:
         *,
         load: bool = True,
         endless: bool = False,
+        keep: Callable[[Task], None] | None = None,
     ) -> None:
-        """With `endless`, a taskset that never ends needs no count, and `iterate` loads it as it goes."""
+        """With `endless`, a taskset that never ends needs no count, and `iterate` loads it as it goes.
+
+        With `keep`, each task goes there instead of into `tasks`.
+        """
         self.config, self.registry, self.notice = config, registry, notice
         self.parts = cast(config)
         self.plugins = self.parts[LEAD].plugins
@@ -46,14 +50,15 @@ class Plan:
         self.runtimes: list[Runtime] = [plugin for _, kind, plugin in self._distinct() if kind == "runtime"]
         self.behaviour = Behaviour(self.taskset, config, self.plugins.get("env"))
         self._check_plugins(self.plugins.get("harness"))
-        self.tasks = Spool()
+        self.tasks, self.count = Spool(), 0
         count = config.settings.num_tasks
         self.is_endless = self.taskset.infinite and count is None and (endless or not load)
         try:
             for task in select(self.taskset, 1 if self.is_endless else count) if load else ():
                 self.check(task)
-                self.tasks.add(task)
-                if self.tasks.count == 100_000:
+                (keep or self.tasks.add)(task)
+                self.count += 1
+                if self.count == 100_000 and count is None:
                     notice("Over 100,000 tasks so far, and still loading. -n takes only the first ones.")
         except BaseException:
             self.close()
@@ -166,7 +171,7 @@ class Plan:
                 raise self.no_runtime(f"The task {task.key!r}")
             return
         try:
-            for spec in specs or ([] if self.tasks.count else [BoxSpec()]):
+            for spec in specs or ([] if self.count else [BoxSpec()]):
                 self.runtime.check(self.runtime.adapt(spec))
         except UsageError as error:
             problem = f"The {self._name('runtime')} refuses the task {task.key!r}: {error}."

@@ -50,8 +50,9 @@ class Entry(NamedTuple):
 
 class Index:
     def __init__(self) -> None:
+        # Keys come in no order, so they have a small tree of their own, and the rows are only appended.
         self._database = scratch_database(
-            "entries (key BLOB, number INT, offset INT, entry BLOB, PRIMARY KEY (key, number)) WITHOUT ROWID"
+            "entries (key BLOB, number INT, offset INTEGER PRIMARY KEY, entry BLOB, UNIQUE (key, number))"
         )
         self._lines = 0
         self.end = 0
@@ -95,7 +96,9 @@ class Index:
         return Entry._make(marshal.loads(row[0])) if row else None
 
     def group(self, key: str) -> list[Entry]:
-        rows = self._database.execute("SELECT entry FROM entries WHERE key = ?", (as_blob(key),))
+        rows = self._database.execute(
+            "SELECT entry FROM entries WHERE key = ? ORDER BY number", (as_blob(key),)
+        )
         return [Entry._make(marshal.loads(entry)) for (entry,) in rows]
 
     def groups(self, *, in_file_order: bool = False) -> Iterator[list[Entry]]:
@@ -103,6 +106,10 @@ class Index:
         query = f"SELECT key, entry FROM entries ORDER BY {first}key, number"
         for _, rows in groupby(self._database.execute(query), itemgetter(0)):
             yield [Entry._make(marshal.loads(entry)) for _, entry in rows]
+
+    @property
+    def task_count(self) -> int:
+        return int(self._database.execute("SELECT COUNT(DISTINCT key) FROM entries").fetchone()[0])
 
     @property
     def spent(self) -> Spent:
@@ -141,5 +148,7 @@ def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
 
 
 def _spent(traces: list[dict[str, Any]]) -> tuple[Any, ...]:
-    calls = (call for trace in traces for call in trace.get("calls", ()) if call.get("reply") is not None)
-    return tuple(sum((Spent.of(call.get("usage")) for call in calls), Spent())) if traces else _NOTHING
+    each = [
+        Spent.of(c.get("usage")) for t in traces for c in t.get("calls", ()) if c.get("reply") is not None
+    ]
+    return tuple(each[0] if len(each) == 1 else map(sum, zip(*each, strict=True))) or _NOTHING

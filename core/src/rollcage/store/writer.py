@@ -15,6 +15,7 @@ from rollcage.config.secrets import CONCEALED
 from rollcage.errors import StoreError, UsageError
 from rollcage.records.codec import dumps, loads
 from rollcage.records.episode import Episode
+from rollcage.records.task import Task
 from rollcage.store.index import Entry, Index
 from rollcage.store.run import EPISODES, LOG, MANIFEST, SUMMARY, read_manifest, summary_of
 
@@ -94,9 +95,13 @@ class Writer:
     def read(self, entry: Entry) -> dict[str, Any]:
         return dict(loads(os.pread(self._file, entry.length, entry.offset)))
 
-    def as_stored(self, value: Any) -> Any:
-        """What would come back if `value` were stored and read."""
-        return loads(self._scrub(dumps(value)))
+    def other_task(self, entry: Entry, task: Task) -> dict[str, Any] | None:
+        """The entry's task, unless it is this one. A field that it was stored without may be anything."""
+        line, spelt = os.pread(self._file, entry.length, entry.offset), self._scrub(dumps(task))
+        if line.startswith(spelt, line.find(b'"task":') + len(b'"task":')):
+            return None
+        stored, now = loads(line)["task"], loads(spelt)
+        return None if all(now.get(name) == value for name, value in stored.items()) else dict(stored)
 
     def log(self, text: str) -> None:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode(errors="backslashreplace")
