@@ -146,7 +146,7 @@ def test_a_transcript_shows_reasoning_branches_roles_and_trainable_tokens(store,
     expect(page.locator(".ids span")).to_have_text(["404", "505"])
     page.get_by_label("Branch").select_option("1")
     expect(page.locator(".turn .prose")).to_have_text(["Hi", "First try"])
-    page.get_by_role("link", name="judge 2").click()
+    page.get_by_label("Traces").get_by_text("judge").click()
     expect(page.locator(".turn .prose")).to_have_text(["Grade it", "VERDICT: yes"])
 
 
@@ -199,7 +199,7 @@ def test_markup_stays_text_everywhere_and_no_image_is_fetched(store, page, visit
         ).to_have_count(0)
         assert page.evaluate("window.hacked") is None
     expect(page.locator(".unfetched")).to_have_count(3)
-    assert not server.requests
+    assert server.seen == []
 
 
 def test_two_runs_stand_side_by_side_from_the_first_flipped_task(runs, page, visit):

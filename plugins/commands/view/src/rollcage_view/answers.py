@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import rollcage as rc
+from rollcage_view.cache import keep, recall
 from rollcage_view.charts import charts
 from rollcage_view.codec import storable
 from rollcage_view.files import EPISODES, Missing, open_inside
@@ -48,10 +49,10 @@ def run(folder: Folder, wait: float | None) -> dict[str, Any]:
 def overview(folder: Folder) -> dict[str, Any]:
     threshold = folder.manifest()["threshold"]
     with folder.index.reading() as database:
-        state = threshold, database.execute("SELECT mark FROM progress").fetchone()["mark"]
-        if not (kept := folder.charts) or kept[0] != state:
-            kept = folder.charts = state, charts(database, threshold)
-        return dict(kept[1])
+        state = [threshold, database.execute("SELECT mark FROM progress").fetchone()["mark"]]
+        if (kept := recall(folder.path, ".charts.json")).get("state") != state:
+            keep(folder.path, ".charts.json", kept := {"state": state, "charts": charts(database, threshold)})
+        return dict(kept["charts"])
 
 
 def breakdown(folder: Folder, field: str) -> list[dict[str, Any]]:

@@ -5,8 +5,10 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import rollcage as rc
+from rollcage_view.codec import DAMAGE, dumps, loads
 
 _LAYOUT = 1
 """Raise it with any change to what is kept."""
@@ -16,6 +18,19 @@ _KEPT_SECONDS = 30 * 24 * 3600
 def cache_path(run: Path, suffix: str) -> Path:
     name = hashlib.sha256(os.fsencode(run.resolve())).hexdigest()[:32]
     return _folder() / f"{name}-{_LAYOUT}{suffix}"
+
+
+def recall(run: Path, suffix: str) -> dict[str, Any]:
+    """What `keep` wrote, or nothing if that is missing or torn."""
+    try:
+        return dict(loads(cache_path(run, suffix).read_bytes()))
+    except (OSError, *DAMAGE):
+        return {}
+
+
+def keep(run: Path, suffix: str, value: dict[str, Any]) -> None:
+    with suppress(OSError):
+        cache_path(run, suffix).write_text(dumps(value))
 
 
 def prune() -> None:

@@ -3,8 +3,17 @@
 import json
 from typing import Any
 
+from pydantic_core import from_json
+
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 """What reading JSON of the wrong shape can raise."""
+
+
+def loads(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # The slower parser also takes half a surrogate pair.
+        return json.loads(data)
 
 
 def dumps(value: Any) -> str:

@@ -1,17 +1,16 @@
 """The core's statistics, remembered for as long as the run does not change."""
 
-import json
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 import rollcage as rc
-from rollcage_view.cache import cache_path
-from rollcage_view.codec import DAMAGE, dumps
+from rollcage_view.cache import keep, recall
+from rollcage_view.codec import DAMAGE
 from rollcage_view.files import EPISODES, MANIFEST, SUMMARY, Mark, open_inside
 
 _BIG_BYTES = 16 << 20
@@ -81,8 +80,7 @@ class Figures:
             _Summary.model_validate(summary)
             latest |= {"summary": summary, "is_live": summary["status"] == "running"}
             if summary["status"] in ("running", "unfinished"):
-                with suppress(OSError):
-                    cache_path(self._path, ".json").write_text(dumps(latest))
+                keep(self._path, ".summary.json", latest)
         except rc.UsageError as error:
             latest["problem"] = str(error)
         except DAMAGE:
@@ -92,11 +90,8 @@ class Figures:
         self._latest = latest
 
     def _load(self) -> dict[str, Any]:
-        with suppress(OSError, *DAMAGE):
-            kept = dict(json.loads(cache_path(self._path, ".json").read_bytes()))
-            if kept["stamp"][0] == self._stamp()[0]:
-                return kept
-        return {}
+        kept = recall(self._path, ".summary.json")
+        return kept if kept.get("stamp", [None])[0] == self._stamp()[0] else {}
 
     def _run(self) -> rc.Run:
         """An `rc.Run` reads only what was appended, so a replaced file needs a new one."""

@@ -19,8 +19,6 @@ class Folder:
         self.index = Index(path)
         self.figures = Figures(path)
         self.searches = Searches(path)
-        self.charts: tuple[Any, dict[str, Any]] | None = None
-        """The last ones, with the state of the index that they show."""
 
     def manifest(self) -> dict[str, Any]:
         """Call it before anything that uses `rc.Run`, which would follow a link or wait on a FIFO."""

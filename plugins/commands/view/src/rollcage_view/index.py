@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import rollcage as rc
 from rollcage_view.cache import cache_path
-from rollcage_view.codec import DAMAGE
+from rollcage_view.codec import DAMAGE, loads
 from rollcage_view.files import EPISODES, Mark, open_inside
 from rollcage_view.rows import Row, fields_of, row_of
 
@@ -105,7 +105,7 @@ def _scan(database: sqlite3.Connection, file: BinaryIO, end: int) -> tuple[int, 
     file.seek(end)
     for line in file:
         try:
-            episode = json.loads(line)
+            episode = loads(line)
             row = row_of(episode)
             if not math.isfinite(row.reward or 0):
                 raise ValueError

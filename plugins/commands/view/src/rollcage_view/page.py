@@ -38,7 +38,10 @@ def standalone() -> tuple[str, str]:
 
 
 def _joined(name: str, sources: dict[str, str], done: dict[str, str]) -> dict[str, str]:
-    """Each module in a scope of its own, after those it imports. A file: page cannot import by name."""
+    """Each module in a scope of its own, after those it imports. A file: page cannot import by name.
+
+    It knows `import { a, b } from` and `export` before a declaration, and no other form.
+    """
     if name not in done:
         source = sources[f"{name}.js"]
         for _, needed in _IMPORT.findall(source):

@@ -1,6 +1,5 @@
 """Finding text in transcripts. It reads the run's own file, so the index needs no copy of them."""
 
-import json
 import re
 import threading
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import rollcage as rc
-from rollcage_view.codec import DAMAGE
+from rollcage_view.codec import DAMAGE, loads
 from rollcage_view.files import EPISODES, Mark, open_inside
 from rollcage_view.rows import text_of
 
@@ -36,7 +35,7 @@ class Searches:
                     raise rc.UsageError("The search was abandoned.")
                 if clue in line.lower():
                     with suppress(*DAMAGE):
-                        if any(text in piece.lower() for piece in _texts(json.loads(line))):
+                        if any(text in piece.lower() for piece in _texts(loads(line))):
                             found.add(end)
                 if not line.endswith(b"\n"):
                     break

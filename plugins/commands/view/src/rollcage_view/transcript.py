@@ -1,6 +1,5 @@
 """One episode, checked and trimmed for the page."""
 
-import json
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -10,12 +9,12 @@ from pydantic import ValidationError
 
 import rollcage as rc
 from rollcage_view.artifacts import listing
-from rollcage_view.codec import DAMAGE
+from rollcage_view.codec import DAMAGE, loads
 
 
 def transcript(run: Path, line: bytes) -> dict[str, Any]:
     try:
-        episode = rc.Episode.model_validate(json.loads(line))
+        episode = rc.Episode.model_validate(loads(line))
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise rc.UsageError(f"This episode has a bad '{place}', so Rollcage did not write it.") from None

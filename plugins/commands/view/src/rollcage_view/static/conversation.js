@@ -5,7 +5,7 @@ import { fold, h } from "./dom.js";
 import { compact, count, counted, dollars, duration, words } from "./format.js";
 import { content, passage } from "./message.js";
 import { sampled } from "./tokens.js";
-import { badge, menu, note, quiet, state } from "./widgets.js";
+import { badge, menu, note, quiet, stopReason } from "./widgets.js";
 
 const ACTIONS = { rewrite: "rewrote this message", block: "blocked this message", stop: "ended the work" };
 
@@ -46,7 +46,7 @@ export function conversation(trace, { leaf, name, q, isLinked }) {
     !trace.nodes.length && quiet("This trace has no messages."),
     failed.map(attempts),
     (trace.interventions ?? []).filter((one) => one.node == null).map((one) => intervention(view, one)),
-    h(".ending", h("span.dim", "Stop reason"), state(trace.stop), trace.stalled && badge("stalled", "warn")),
+    h(".ending", h("span.dim", "Stop reason"), stopReason(trace.stop), trace.stalled && badge("stalled", "warn")),
     trace.detail && passage("pre.detail", trace.detail, q),
   );
 }

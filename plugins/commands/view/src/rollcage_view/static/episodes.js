@@ -4,7 +4,7 @@ import { FILTERS, amended, link, selection } from "./address.js";
 import { h, marked } from "./dom.js";
 import { compact, count, counted, duration, score, words } from "./format.js";
 import { tab } from "./frame.js";
-import { button, cost, empty, menu, reward, search, state as stop, table } from "./widgets.js";
+import { button, cost, empty, menu, reward, search, stopReason, table } from "./widgets.js";
 
 const OUTCOMES = [
   ["", "All"],
@@ -95,7 +95,7 @@ function columns(state) {
     ["#", (row) => row.rollout, "number dim"],
     [sorted("Reward", "reward"), reward],
     ["Prompt and last reply", exchange, "clip widest"],
-    [sorted("Stop", "stop"), (row) => stop(row.stop)],
+    [sorted("Stop", "stop"), (row) => stopReason(row.stop)],
     [sorted("Turns", "turns"), (row) => count(row.turns), "number"],
     [sorted("Tokens", "tokens"), (row) => compact(row.tokens), "number"],
     [sorted("Cost", "usd"), (row) => cost(row.usd), "number"],

@@ -10,8 +10,8 @@ const TONES = new Map(
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, String(text));
 export const toneOf = (name) => TONES.get(name) ?? "warn";
-export const state = (name) => name && badge(words(name), toneOf(name));
-export const status = (name) => (name === "done" ? badge(name, "good") : state(name));
+export const stopReason = (name) => name && badge(words(name), toneOf(name));
+export const status = (name) => (name === "done" ? badge(name, "good") : badge(name, toneOf(name)));
 export const note = (tone, ...content) => h(`.note.${tone}`, content);
 export const quiet = (...content) => h("p.quiet", content);
 export const cost = (usd) => h(usd == null ? "span.dim" : "span", dollars(usd));
