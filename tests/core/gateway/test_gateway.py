@@ -177,7 +177,11 @@ def test_at_a_limit_a_harness_that_keeps_trying_is_stopped_and_graded(server, mo
 
 @pytest.mark.parametrize(
     ("dialect", "words"),
-    [("messages", "prompt is too long: 600 tokens > 512 maximum"), ("chat", "context_length_exceeded")],
+    [
+        ("messages", "prompt is too long: 600 tokens > 512 maximum"),
+        ("chat", "context_length_exceeded"),
+        ("responses", "context_length_exceeded"),
+    ],
 )
 def test_an_overflow_comes_in_the_harnesss_own_words_and_is_graded(server, dialect, words):
     error = {"error": {"type": "exceed_context_size_error", "n_prompt_tokens": 600, "n_ctx": 512}}

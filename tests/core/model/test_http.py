@@ -199,6 +199,20 @@ def test_401s_stop_the_run_and_name_the_variable_and_no_secret_is_kept(server, m
     assert "hunter2" not in everything
 
 
+def test_secrets_that_a_retried_error_repeats_reach_no_file_log_or_box(server, monkeypatch, caplog):
+    monkeypatch.setenv("MY_KEY", KEY)
+    caplog.set_level("DEBUG")
+    look = call("bash", {"command": 'env; grep -rs "" .'})
+    server.script(failure(429, f"{KEY} and hunter2 are busy", Retry_After="0"), chat(None, look), "42")
+    client = {"api_key_env": "MY_KEY", "headers": {"X-Api-Key": "hunter2"}, "retries": 1}
+    graded = episode(server=server, client=client, runtime="subprocess", output="run")
+    assert (graded.reward, len(graded.traces[0].calls[0].failed_attempts)) == (1, 1)
+    in_the_box = server.seen[-1].body["messages"][-1]["content"]
+    files = "".join(file.read_text("latin-1") for file in Path("run").rglob("*") if file.is_file())
+    assert ("PATH=" in in_the_box, "are busy" in files) == (True, True)
+    assert not [secret for secret in (KEY, "hunter2") if secret in in_the_box + files + caplog.text]
+
+
 def test_a_key_that_a_reply_repeats_is_not_stored(server, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     server.script(f"your key is {KEY}")

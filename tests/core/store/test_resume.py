@@ -66,6 +66,29 @@ def test_an_interrupt_cleans_up_and_prints_the_resume_command(server, marker, nu
     finish(server)
 
 
+def test_of_two_resumes_at_once_one_is_refused_and_the_other_does_the_work_once(server):
+    server.answer = lambda seen: "42" if int(seen.prompt) < 5 else failure(500)
+    run(server)
+    server.seen.clear()
+
+    async def once_one_has_left(seen):
+        while not Path("go").exists():
+            await asyncio.sleep(0.02)
+        return "42"
+
+    server.answer = once_one_has_left
+    both = [start("resume", "run") for _ in range(2)]
+    try:
+        eventually(lambda: any(process.poll() is not None for process in both))
+    finally:
+        Path("go").touch()
+        errors = [process.communicate()[1] for process in both]
+    statuses = [process.returncode for process in both]
+    assert (sorted(statuses), "in use" in errors[statuses.index(2)]) == ([0, 2], True)
+    assert sorted(seen.prompt for seen in server.seen) == list("56789")
+    assert rc.Run("run").summary["scored"] == 10
+
+
 def test_only_the_errors_run_again_and_history_is_kept(server):
     server.answer = lambda seen: (
         failure(500) if seen.prompt in "789" else "42" if seen.prompt in "01" else "0"

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from rollcage.testing import HarnessSuite
@@ -60,6 +62,21 @@ def test_reading_pages_and_a_doubtful_edit_changes_nothing():
     assert ("2 times" in ambiguous, "not in f" in absent) == (True, True)
     assert page == "b\na\n[1 more lines; go on with offset=4]"
     assert missing.endswith("No such file or directory: 'nope'")
+
+
+def test_200_mb_of_output_that_is_not_utf_8_is_never_held_in_memory():
+    flood = r"echo first; head -c 200000000 /dev/zero | LC_ALL=C tr '\0' '\377'; echo last"
+    session(using("bash", command="true"))  # Imports would count towards the peak.
+    tracemalloc.start()
+    try:
+        (shown,) = session(using("bash", command=flood))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20_000_000
+    assert shown.startswith("first\n\ufffd")
+    assert shown.endswith("\ufffdlast")
+    assert shown.count("cut ...") == 1
 
 
 def test_a_runaway_command_is_killed_and_its_output_capped():

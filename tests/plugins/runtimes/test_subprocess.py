@@ -1,4 +1,6 @@
 import os
+import shlex
+import sys
 from pathlib import Path
 
 import psutil
@@ -42,13 +44,20 @@ async def test_closing_a_box_kills_what_escaped_and_removes_read_only_folders(ma
         assert (alive(marker), Path(box.workdir).exists()) == ([], False)
 
 
-def test_a_server_that_the_agent_started_is_there_for_the_grader(marker):
-    class Served(Numbers):
-        def correct(self):
-            return bool(alive(marker))
+def test_a_server_that_the_agent_started_answers_the_grader_and_dies_with_the_box(marker):
+    code = (
+        "import os, socket; s = socket.create_server(('127.0.0.1', 0)); "
+        "os.mkdir(f'port-{s.getsockname()[1]}'); [s.accept()[0].sendall(b'hello') for _ in range(9)]"
+    )
 
-    assert after(f"sleep {marker} &", taskset=Served).reward == 1
-    assert not alive(marker)
+    class Served(Numbers):
+        async def correct(self, box):
+            ask = 'p=$(echo port-*); cat <"/dev/tcp/127.0.0.1/${p#port-}"'
+            return (await box.run(["bash", "-c", ask])).stdout == "hello" and bool(alive(marker))
+
+    serve = f"{shlex.join([sys.executable, '-c', code, marker])} &"
+    done = after(serve, "until [ -d port-* ]; do sleep 0.02; done", taskset=Served)
+    assert (done.reward, "killed" in results(done)[0], alive(marker)) == (1, False, [])
 
 
 def test_only_named_variables_of_the_host_are_passed(monkeypatch):
