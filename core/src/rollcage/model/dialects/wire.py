@@ -6,6 +6,7 @@ from typing import Any
 
 from rollcage.records.codec import dumps, loads
 from rollcage.records.messages import Message, Reasoning, Text, ToolCall
+from rollcage.records.trace import Usage
 
 Json = dict[str, Any]
 
@@ -83,6 +84,19 @@ def whole_characters(text: str) -> str:
 
 def is_text(message: Message) -> bool:
     return isinstance(message.content, str) or all(isinstance(part, Text) for part in message.content)
+
+
+def openai_usage(usage: Json, read: str, written: str) -> Usage:
+    """OpenAI's two dialects differ only in their names for the tokens read and written."""
+    prompt = usage.get(f"{read}_details") or {}
+    return Usage(
+        input=usage.get(read) or 0,
+        output=usage.get(written) or 0,
+        cached=prompt.get("cached_tokens") or 0,
+        cache_write=prompt.get("cache_write_tokens") or 0,
+        reasoning=(usage.get(f"{written}_details") or {}).get("reasoning_tokens") or 0,
+        usd=reported_cost(usage),
+    )
 
 
 def reported_cost(usage: Json) -> float | None:

@@ -9,14 +9,14 @@ from rollcage.model.dialects.wire import (
     Json,
     Reported,
     is_text,
+    openai_usage,
     own_reasoning,
     parsed,
-    reported_cost,
     split_system,
     valid_arguments,
 )
 from rollcage.records.messages import Image, Message, Reasoning, Text, ToolCall
-from rollcage.records.trace import Finish, Usage
+from rollcage.records.trace import Finish
 from rollcage.specs.client import Completion, Request
 
 _FINISHES: dict[str, Finish] = {"length": "length", "max_tokens": "length", "content_filter": "refusal"}
@@ -108,10 +108,11 @@ def decode_reply(body: Json) -> Completion:
         raise Incomplete(
             "it lacks its tool calls" if reason else "it has neither content nor a finish reason"
         )
+    usage = body.get("usage")
     return Completion(
         message=message,
         finish="refusal" if wire.get("refusal") else finish,
-        usage=_decode_usage(body["usage"]) if body.get("usage") else None,
+        usage=openai_usage(usage, "prompt_tokens", "completion_tokens") if usage else None,
         model=str(body.get("model") or ""),
     )
 
@@ -137,18 +138,6 @@ def _decode_reasoning(wire: Json) -> tuple[Reasoning, ...]:
         return ()
     echo = {"field": field or "reasoning"} | ({"details": details} if details else {})
     return (Reasoning(text=wire[field] if field else "", dialect="chat", echo=echo),)
-
-
-def _decode_usage(usage: Json) -> Usage:
-    prompt = usage.get("prompt_tokens_details") or {}
-    return Usage(
-        input=usage.get("prompt_tokens") or 0,
-        output=usage.get("completion_tokens") or 0,
-        cached=prompt.get("cached_tokens") or 0,
-        cache_write=prompt.get("cache_write_tokens") or 0,
-        reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
-        usd=reported_cost(usage),
-    )
 
 
 def assemble(events: Iterable[bytes]) -> Json:

@@ -9,14 +9,14 @@ from rollcage.model.dialects.wire import (
     Json,
     Reported,
     is_text,
+    openai_usage,
     own_reasoning,
     parsed,
-    reported_cost,
     split_system,
     valid_arguments,
 )
 from rollcage.records.messages import Message, Reasoning, Text, ToolCall
-from rollcage.records.trace import Finish, Usage
+from rollcage.records.trace import Finish
 from rollcage.specs.client import Completion, Request
 
 _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "max_tokens": "max_output_tokens"}
@@ -99,7 +99,7 @@ def decode_reply(body: Json) -> Completion:
     return Completion(
         message=message,
         finish=finish,
-        usage=_decode_usage(body["usage"]) if body.get("usage") else None,
+        usage=openai_usage(body["usage"], "input_tokens", "output_tokens") if body.get("usage") else None,
         model=str(body.get("model") or ""),
     )
 
@@ -131,18 +131,6 @@ def _call(item: Json) -> ToolCall:
     if item["type"] == "custom_tool_call":
         return free_form_call(id, name, item["input"])
     return ToolCall.model_validate({"id": id, "name": name, "arguments": item["arguments"]})
-
-
-def _decode_usage(usage: Json) -> Usage:
-    prompt = usage.get("input_tokens_details") or {}
-    return Usage(
-        input=usage.get("input_tokens") or 0,
-        output=usage.get("output_tokens") or 0,
-        cached=prompt.get("cached_tokens") or 0,
-        cache_write=prompt.get("cache_write_tokens") or 0,
-        reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
-        usd=reported_cost(usage),
-    )
 
 
 def assemble(events: Iterable[bytes]) -> Json:
