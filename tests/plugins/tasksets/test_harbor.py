@@ -82,6 +82,7 @@ def server(**entry):
     ("files", "settings", "problem"),
     [
         ({"task.toml": "a = "}, {}, "task.toml is not valid TOML"),
+        ({"task.toml": b"a =\xc2\xa01"}, {}, "line 1, column 4.*NO-BREAK SPACE"),
         ({"task.toml": None}, {}, "task.toml: No such file"),
         ({"instruction.md": None}, {}, "instruction.md: No such file"),
         ({"instruction.md": "# canary\n"}, {}, "holds no instruction"),

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -132,8 +133,19 @@ def read_config(path: Path) -> Draft:
     except OSError as error:
         hint = suggest(path.name, siblings(path)) if not os.path.exists(path) else ""
         raise UsageError(f"Cannot read {path}: {error.strerror}.{hint}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.{_lookalike(text, error)}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _lookalike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Text from a web page has no-break spaces and curly quotes, which look right in an editor."""
+    if at := re.search(r"line (\d+), column (\d+)\)$", str(error)):
+        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+        if not found.isascii():
+            return f" The character there is {unicodedata.name(found, ascii(found))}."
+    return ""
 
 
 def _decode(data: bytes) -> str:

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -57,10 +59,15 @@ def decode(data: bytes, place: object) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise rc.UsageError(f"{path} is not valid TOML: {error}.") from None
+        # A no-break space or a curly quote looks right in an editor.
+        at = re.search(r"line (\d+), column (\d+)\)$", str(error))
+        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+        hint = "" if found.isascii() else f" The character there is {unicodedata.name(found, ascii(found))}."
+        raise rc.UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def parse_json(text: str, place: object) -> Any:
