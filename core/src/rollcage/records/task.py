@@ -111,10 +111,10 @@ class Task(Value):
 
     def model_post_init(self, context: Any) -> None:
         if not self.key:
-            self.__dict__["key"] = self.content_hash()
+            self.__dict__["key"] = self._content_hash()
             self.__pydantic_fields_set__.discard("key")
 
-    def content_hash(self) -> str:
+    def _content_hash(self) -> str:
         # Stored runs hold these hashes. Defaults are left out so that a new field changes none of them.
         content = plain(self.model_dump(exclude={"key"}, exclude_defaults=True, warnings=False))
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
