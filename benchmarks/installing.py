@@ -42,8 +42,8 @@ def install(sides: list[str], python: str) -> None:
         subprocess.run([*pip, *PACKAGES[side]], check=True, cwd=PEERS)
     if "verifiers" in sides:
         _prepare_verifiers()
-    if "Rollcage" in sides and not shutil.which("bwrap", path=os.defpath):
-        raise SystemExit("The benchmark needs bubblewrap: apt install bubblewrap")
+    if not all(shutil.which(name, path=os.defpath) for name in ("bwrap", "chromium")):
+        raise SystemExit("The benchmark needs two programs: apt install bubblewrap chromium")
 
 
 def _prepare_verifiers() -> None:

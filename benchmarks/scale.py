@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from measure import PORT, Cost, measure, program, rollouts
+from viewer import viewing
 
 Rows = Iterator[tuple[str, str]]
 ROLLCAGE = program("Rollcage")
@@ -60,6 +61,7 @@ def reading() -> Rows:
         for format in ("messages", "csv", "parquet"):
             argv = [ROLLCAGE, "export", a, "--format", format, "-o", f"{folder}/{format}"]
             yield f"`export` of one, as `{format}`", _both(measure(argv))
+        yield from viewing(folder, 100_000)
 
 
 PARTS = {"in-flight": in_flight, "episodes": many_episodes, "long": long_rollout, "reading": reading}
