@@ -27,3 +27,19 @@ def test_an_observer_hears_of_each_episode_once_and_a_failing_one_costs_nothing(
     run = evaluate(Ranked, rollouts=2, observers={"bad": Broken, "good": Listening})
     assert (heard, run.summary["scored"]) == (["m", 2, 2, "done"], 2)
     assert caplog.text.count("The observer 'bad' failed in episode_finished()") == 1
+
+
+def test_a_key_in_a_reply_or_an_error_reaches_no_observer_and_no_notice(server, monkeypatch, caplog):
+    monkeypatch.setenv("KEY", key := "sk-0123456789abcdef")
+    server.script(f"It is {key}.")
+    heard = []
+
+    class Careless(rc.Observer):
+        def episode_finished(self, episode):
+            heard.append(episode.traces[0].last_reply)
+            raise ValueError(f"\x1b[2J{key}")
+
+    run = evaluate(server=server, client={"api_key_env": "KEY"}, observers={"careless": Careless})
+    assert heard == ["It is <secret>."]
+    assert ("<secret>" in caplog.text, key in caplog.text) == (True, False)
+    assert "\\x1b[2J<secret>" in (run.path / "run.log").read_text()

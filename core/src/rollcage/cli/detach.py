@@ -13,8 +13,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from rollcage.cli.terminal import inert, say
+from rollcage.cli.terminal import say
+from rollcage.records.text import inert
 
+OUTPUT = "output.log"
 _READY = "ROLLCAGE_READY_FD"
 
 
@@ -69,7 +71,7 @@ def _watch(child: "subprocess.Popen[bytes]", ready: int, output: int) -> str:
 
 
 def _let_go(ready: int, path: Path) -> None:
-    with suppress(OSError), (path / "output.log").open("ab") as log:
+    with suppress(OSError), (path / OUTPUT).open("ab") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
     with suppress(OSError):  # The terminal may have closed already.

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rollcage.cli.detach import OUTPUT
 from rollcage.cli.terminal import say
 from rollcage.errors import UsageError
 from rollcage.exports import atif, chat, table
@@ -32,7 +33,7 @@ def write(arguments: Namespace) -> int:
     if format == "parquet" and not path:
         raise UsageError("Parquet is not text. Name its file with -o.")
     real = Path(os.path.realpath(path or "."))
-    if real.name in (MANIFEST, EPISODES, SUMMARY, LOG) and os.path.exists(real.with_name(MANIFEST)):
+    if real.name in (MANIFEST, EPISODES, SUMMARY, LOG, OUTPUT) and os.path.exists(real.with_name(MANIFEST)):
         raise UsageError(f"{path} is part of a run. Choose another file.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the draft is removed
     export = _Export(Run(arguments.run), arguments.min_reward)

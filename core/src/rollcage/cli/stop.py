@@ -10,8 +10,9 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from rollcage.cli.terminal import inert, say
+from rollcage.cli.terminal import say
 from rollcage.errors import UsageError
+from rollcage.records.text import inert
 from rollcage.specs import owners
 from rollcage.store.run import EPISODES, SUMMARY, Run, read_manifest
 

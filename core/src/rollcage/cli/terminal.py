@@ -2,18 +2,12 @@
 
 import math
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TextIO
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def inert(text: str) -> str:
-    """Control characters, other than tab and newline, are shown as escapes."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+from rollcage.records.text import inert
 
 
 def one_line(text: str, width: int = 400) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from rollcage.cli.report import figure, figures, labelled
-from rollcage.cli.terminal import dollars, duration, inert, one_line
+from rollcage.cli.terminal import dollars, duration, one_line
 from rollcage.records.episode import Episode
 from rollcage.records.messages import Text
+from rollcage.records.text import inert
 from rollcage.records.trace import Trace
 
 

@@ -132,10 +132,15 @@ class Evaluation:
     def config(self) -> RunConfig:
         return self._plan.config
 
+    @property
+    def original(self) -> Path | None:
+        """The run that this one scores again."""
+        return self._rescoring.source.path if self._rescoring else None
+
     def notice(self, text: str) -> None:
         if text not in self._said:
             self._said[text] = None
-            self._show(text)
+            self._show(self._writer.conceal(text) if self._writer else text)
             if self._writer and self.has_begun:
                 self._writer.log(text)
 
@@ -241,6 +246,7 @@ class Evaluation:
             return
         try:
             if self.has_begun:
+                halted_by = halted_by and writer.conceal(halted_by)
                 writer.log(f"The run is {status}. {halted_by or ''}".strip())
                 # A full disk must not hide the error that stopped the run.
                 with suppress(*([] if status == "done" else [StoreError])):
@@ -262,9 +268,10 @@ class Evaluation:
         if isinstance(client := self._plan.plugins.get("client"), Replay):
             client.check(episode)
         self._writer.append(episode)
-        self.progress.episode_ended(episode)
+        shown = self._writer.without_secrets(episode) if episode.errors or self._observing else episode
+        self.progress.episode_ended(shown)
         if not (episode.pending and episode.ok):
-            self._tell("episode_finished", episode)
+            self._tell("episode_finished", shown)
         for error in episode.errors:
             head = f"Task {episode.task.key} #{episode.index}: {error.owner} error: {error.message}"
             self._writer.log(f"{head}\n{error.traceback}".strip())

@@ -16,6 +16,7 @@ from rollcage.errors import StoreError, UsageError
 from rollcage.records.codec import dumps, loads
 from rollcage.records.episode import Episode
 from rollcage.records.task import Task
+from rollcage.records.text import inert
 from rollcage.store.index import Entry, Index
 from rollcage.store.run import EPISODES, LOG, MANIFEST, SUMMARY, read_manifest, summary_of
 
@@ -104,9 +105,16 @@ class Writer:
         return None if all(now.get(name) == value for name, value in stored.items()) else dict(stored)
 
     def log(self, text: str) -> None:
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode(errors="backslashreplace")
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {inert(text)}\n".encode(errors="backslashreplace")
         with suppress(OSError), (self.path / LOG).open("ab") as file:
             file.write(self._scrub(line))
+
+    def conceal(self, text: str) -> str:
+        return self._scrub(text.encode(errors="backslashreplace")).decode()
+
+    def without_secrets(self, episode: Episode) -> Episode:
+        line = dumps(episode)
+        return episode if (clean := self._scrub(line)) == line else Episode.model_validate(loads(clean))
 
     def finish(self, status: str, **more: Any) -> dict[str, Any]:
         with self._writing():
