@@ -283,3 +283,9 @@ def test_bad_input_is_refused(words, problem):
     before = contents(".")
     assert problem in cli("rescore", *words.split(), status=2).stderr
     assert contents(".") == before
+
+
+def test_the_hint_to_retry_a_rollout_names_the_original(server):
+    server.script(failure(400))
+    evaluate(write("n.py", NUMBERS), server=server, output="run")
+    assert "rollcage resume run && rollcage resume new" in cli("rescore", "run", "-o", "new", status=1).stderr

@@ -7,12 +7,14 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rollcage.cli.display import showing
 from rollcage.cli.options import overrides
 from rollcage.cli.report import report
 from rollcage.cli.terminal import guarded_stdout, one_line, say
+from rollcage.config.resolve import RunConfig
 from rollcage.driving.evaluation import Evaluation
 from rollcage.engine.loop import run_to_end
 from rollcage.errors import StoreError
@@ -47,25 +49,33 @@ def run(
             say(f"rollcage: {error} What had finished is kept.")
             status = 1
 
-    hint, flags = "Continue", ""
+    hint, first, flags = "Continue", "", ""
     if summary := evaluation.summary:
         summary = {**summary, "path": path}
-        print(json.dumps(summary, indent=2) if arguments.json else report(summary), flush=True)
+        with suppress(BrokenPipeError):  # The exit status stands, whoever reads this.
+            print(json.dumps(summary, indent=2) if arguments.json else report(summary), flush=True)
         if summary["halted_by"]:
             say(f"Stopped early, since {one_line(summary['halted_by'], 900)}")
-            status, flags = status or 1, _remedy(summary["halted_by"])
+            status, flags = status or 1, _remedy(summary["halted_by"], evaluation.config)
         elif summary["status"] == "done" and summary["errored"]:
             hint = "Retry the errors"
+            if evaluation.original and any(cause["owner"] != "grader" for cause in summary["errors"]):
+                first = f"rollcage resume {shlex.quote(str(evaluation.original))} && "
             status = status or int(summary["errored"] > settings.max_error_rate * summary["episodes"] + 1e-9)
     if (status or hint != "Continue") and evaluation.has_begun:
-        command = f"rollcage resume {shlex.quote(path)}{flags}"
+        command = f"{first}rollcage resume {shlex.quote(path)}{flags}"
         say(f"{'Interrupted. ' if status == 130 else ''}{hint} with: {command}")
     return status
 
 
-def _remedy(halted_by: str) -> str:
+def _remedy(halted_by: str, config: RunConfig) -> str:
     """The flags without which a budget would stop the resumed run again."""
     if "(client.price)" in halted_by:
-        return " -s client.price.input=USD -s client.price.output=USD"
+        tables = {"": config.plugins} | {f"roles.{n}.": role.plugins for n, role in config.roles.items()}
+        return "".join(
+            f" -s {table}client.price.input=USD -s {table}client.price.output=USD"
+            for table, plugins in tables.items()
+            if "client" in plugins and not getattr(plugins["client"].config, "price", None)
+        )
     spent = re.search(r"(budget\.\w+) is \S+$", halted_by)
     return f" -s {spent[1]}=MORE" if spent else ""

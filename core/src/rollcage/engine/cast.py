@@ -24,13 +24,15 @@ class Part:
     choices: dict[str, Choice]
     plugins: dict[str, Any]
     """By kind. Where two roles can use the same one, they do."""
+    client_table: str = "client"
+    """Where the config has its client's options."""
 
     def label(self, kind: str) -> str:
         return f"{kind} '{self.choices[kind].id}'" + f" of the role '{self.role}'" * (self.role != LEAD)
 
     def model(self, endpoint: Endpoint | None = None) -> Model:
         settings = self.settings
-        endpoint = endpoint or Endpoint(self.plugins["client"], settings.model or "")
+        endpoint = endpoint or Endpoint(self.plugins["client"], settings.model or "", self.client_table)
         sampling = settings.sampling.model_dump(exclude_none=True)
         return Model(endpoint, sampling, settings.limits.turns, settings.limits.tokens)
 
@@ -64,7 +66,8 @@ def cast(config: RunConfig) -> dict[str, Part]:
             else _build(kind, choice, lead)
             for kind, choice in choices.items()
         }
-        parts[name] = Part(name, settings, choices, plugins)
+        table = f"roles.{name}.client" if "client" in role.plugins else "client"
+        parts[name] = Part(name, settings, choices, plugins, table)
     return parts
 
 

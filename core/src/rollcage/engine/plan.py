@@ -14,6 +14,7 @@ from rollcage.engine.cast import NO_JUDGE, Part, cast
 from rollcage.engine.selection import select
 from rollcage.engine.spool import Spool
 from rollcage.errors import RollcageError, TaskError, UsageError, describe
+from rollcage.model.endpoint import name_table
 from rollcage.plugins import KINDS, Registry, blame, split_file_id
 from rollcage.records.task import BoxSpec, Task
 from rollcage.records.trace import JUDGE, LEAD
@@ -102,7 +103,9 @@ class Plan:
                 stack.push_async_callback(self._close, part.label(kind), plugin)
                 try:
                     await plugin.start(replace(context, model=part.settings.model or model))
-                except RollcageError:
+                except RollcageError as error:
+                    if kind == "client":
+                        name_table(error, plugin, part.client_table)
                     raise
                 except Exception as error:
                     raise UsageError(f"The {part.label(kind)} did not start: {blame(error)}") from error

@@ -1,6 +1,7 @@
 """Choosing a run's tasks: keys, filter, shuffle and count."""
 
 import hashlib
+import inspect
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -38,6 +39,8 @@ def select(taskset: Taskset, count: int | None) -> Iterator[Task]:
 
 def _load(taskset: Taskset, limit: int | None) -> Iterator[Task]:
     name = f"{type(taskset).__name__}.load()"
+    if inspect.isasyncgenfunction(taskset.load) or inspect.iscoroutinefunction(taskset.load):
+        raise UsageError(f"{name} cannot be async. Make it a plain `def`.")
     try:
         for number, task in enumerate(taskset.load(), 1):
             if not isinstance(task, Task):

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import re
 from dataclasses import replace
 from time import monotonic
 
@@ -17,8 +18,8 @@ MAX_RETRY_AFTER = 900.0
 
 
 class Endpoint:
-    def __init__(self, client: Client, model: str) -> None:
-        self.client, self.model = client, model
+    def __init__(self, client: Client, model: str, table: str = "client") -> None:
+        self.client, self.model, self._table = client, model, table
         self.policy_version: str | None = None
         self.default_version: str | None = None
         """For tokens of which neither the trainer nor the server says the version."""
@@ -48,6 +49,7 @@ class Endpoint:
                     raise TypeError(f"complete() returned {type(completion).__name__}, not a Completion")
             except ProviderError as error:
                 failure = error
+                name_table(failure, client, self._table)
             except (asyncio.CancelledError, LimitReached):  # A replay ends where its recording timed out.
                 call.seconds = round(monotonic() - started, 4)
                 raise
@@ -118,6 +120,15 @@ class Endpoint:
         if failure.retry_after is not None or failure.status == 429:
             self._closed_until = max(self._closed_until, monotonic() + wait)
         return wait if retries < self.client.config.retries else None
+
+
+def name_table(error: Exception, client: Client, table: str) -> None:
+    """A client's advice names keys under `client`. Those of a role's own client are in another table."""
+    if table != "client":
+        options = "|".join(type(client.config).model_fields)
+        text = re.sub(rf"(?<![\w./])client(?=\.({options})\b)", lambda _: table, str(error))
+        text = text.replace("--base-url URL", f"-s {table}.base_url=URL")
+        error.args = (text.replace("--base-url", f"{table}.base_url").replace("--client ", f"-s {table}="),)
 
 
 def _fit(request: Request, failure: ProviderError) -> Request | None:
