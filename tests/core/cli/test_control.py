@@ -181,3 +181,32 @@ def test_a_torn_or_foreign_folder_gets_a_clear_message():
         assert "was not written by Rollcage" in cli(*command, "runs/foreign", status=2).stderr
         assert "not a run folder" in cli(*command, "runs/notes", status=2).stderr
     assert "Cannot list" in cli("runs", "nowhere", status=2).stderr
+
+
+@pytest.mark.parametrize("change", [{"reward": None}, {"status": 3}, {"cost": {}}, {"errors": "none"}])
+def test_a_foreign_summary_gets_a_clear_message(change):
+    run = evaluate(output="run")
+    write("run/summary.json", json.dumps(run.summary | change))
+    assert "summary.json is damaged. Delete it" in cli("show", "run", status=2).stderr
+
+
+@pytest.mark.parametrize("change", [{"rewards": None}, {"metrics": "x"}, {"ok": "false"}])
+def test_a_foreign_episode_is_skipped_and_is_no_score(change):
+    evaluate(num_tasks=2, output="run")
+    first, second = lines("run")
+    write("run/episodes.jsonl", f"{json.dumps(first | change)}\n{json.dumps(second)}\n")
+    Path("run/summary.json").unlink()
+    done = cli("show", "run")
+    assert ("1 scored" in done.stdout, "Skipped line 1" in done.stderr) == (True, True)
+
+
+def test_a_failure_keeps_its_exit_status_when_nobody_reads_the_output():
+    evaluate(num_tasks=10, output="good")
+    evaluate(Numbers, "wrong", num_tasks=10, output="bad")
+    failing = ["eval", write("n.py", NUMBERS), "--client", "scripted", "-s", "client.replies=[{error='no'}]"]
+    for command in (["compare", "good", "bad", "--fail-if-worse"], [*failing, "-s", "client.retries=0"]):
+        reader, writer = os.pipe()
+        os.close(reader)
+        done = subprocess.run([*ROLLCAGE, *command], stdout=writer, stderr=subprocess.PIPE)
+        os.close(writer)
+        assert (done.returncode, b"Traceback" in done.stderr) == (1, False)

@@ -177,3 +177,16 @@ print(len(found), sum(trajectory.has_multimodal_content() for trajectory in foun
     command, env = [ROOT / ".nox/harbor/bin/python", "-c", program], os.environ | {"HARBOR_TELEMETRY": "0"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.stdout == "4 1 j\n", done.stderr
+
+
+def test_the_log_of_a_detached_run_is_not_overwritten(run):
+    log = write("run/output.log", "kept")
+    assert "part of a run" in cli("export", "run", "--format", "csv", "-o", log, status=2).stderr
+    assert log.read_text() == "kept"
+
+
+def test_a_copy_that_was_cut_short_says_so(run):
+    assert "has only" not in cli("export", "run", "--format", "csv").stderr
+    path = Path("run/episodes.jsonl")
+    path.write_bytes(path.read_bytes()[:-9])
+    assert "has only 2 of its 3 episodes" in cli("export", "run", "--format", "csv").stderr

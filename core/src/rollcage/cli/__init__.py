@@ -12,6 +12,7 @@ def main() -> NoReturn:
     arguments = parse(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = 0
     try:
         from rollcage.cli.terminal import say
         from rollcage.errors import RollcageError, UsageError
@@ -27,7 +28,6 @@ def main() -> NoReturn:
         status = 130
     except BrokenPipeError:  # as with `rollcage tasks | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
     _exit(status)
 
 

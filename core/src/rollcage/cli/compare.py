@@ -4,6 +4,7 @@ import json
 import math
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from rollcage.cli.terminal import one_line, say
@@ -23,7 +24,8 @@ def show(arguments: Namespace) -> int:
     if not result["tasks"]:
         raise UsageError(f"No task is scored in both runs. {_left_out(result)}".strip())
     lines = (f"{label:<11} {text}" for label, text in _rows(result) if text)
-    print(json.dumps(result, indent=2) if arguments.json else "\n".join(lines))
+    with suppress(BrokenPipeError):  # A reader that leaves early must not open the gate.
+        print(json.dumps(result, indent=2) if arguments.json else "\n".join(lines))
     if not arguments.fail_if_worse:
         return 0
     if (high := result["difference"]["high"]) is None:

@@ -108,6 +108,10 @@ class Index:
             yield [Entry._make(marshal.loads(entry)) for _, entry in rows]
 
     @property
+    def count(self) -> int:
+        return int(self._database.execute("SELECT COUNT(*) FROM entries").fetchone()[0])
+
+    @property
     def task_count(self) -> int:
         return int(self._database.execute("SELECT COUNT(DISTINCT key) FROM entries").fetchone()[0])
 
@@ -127,6 +131,8 @@ class Index:
 
 def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
     traces, reward = episode["traces"], episode["reward"]
+    if not (isinstance(episode["ok"], bool) and isinstance(episode["task"].get("info", {}), dict)):
+        raise TypeError
     return Entry(
         int(episode["index"]),
         offset,
@@ -134,8 +140,8 @@ def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
         episode["ok"],
         episode.get("pending", False),
         None if reward is None else float(reward),
-        episode["rewards"],
-        episode.get("metrics", {}),
+        {**episode["rewards"]},
+        {**episode.get("metrics", {})},
         [(error["owner"], error["message"]) for error in episode["errors"]],
         [trace["stop"] for trace in traces[:1]],
         [warning for trace in traces for warning in trace.get("warnings", ())],

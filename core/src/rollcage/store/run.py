@@ -52,9 +52,10 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """What summary.json holds. For a run that is live or was killed, it is worked out afresh."""
-        with suppress(OSError, ValueError, TypeError):
-            if "cost" in (stored := dict(loads((self.path / SUMMARY).read_bytes()))):
-                return stored
+        if stored := self._stored_summary():
+            if not _is_summary(stored):
+                raise UsageError(f"{self.path / SUMMARY} is damaged. Delete it, and it is worked out afresh.")
+            return stored
         self._manifest = read_manifest(self.path)
         is_live = "owner" in self._manifest and is_running(self._manifest["owner"])
         with self._indexed() as index:
@@ -120,6 +121,12 @@ class Run:
             episodes = [self._episode(read(entry)) for entry in index.group(key)]
         return Group(task=episodes[0].task, episodes=episodes) if episodes else None
 
+    def _stored_summary(self) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError, TypeError):
+            if "cost" in (stored := dict(loads((self.path / SUMMARY).read_bytes()))):
+                return stored
+        return None
+
     def _by_task(self) -> Iterator[Iterator[Episode]]:
         # An index of its own, which no other call changes while this goes through it.
         with closing(self._scanned(Index())) as index, self._reader() as read:
@@ -149,10 +156,14 @@ class Run:
             yield self._scanned(self._kept)
 
     def _scanned(self, index: Index) -> Index:
+        warn = logging.getLogger("rollcage").warning
+        summary = None if index.end else self._stored_summary()
         try:
-            index.scan(self.path / EPISODES, logging.getLogger("rollcage").warning)
+            index.scan(self.path / EPISODES, warn)
         except OSError as error:
             raise UsageError(f"Cannot read {self.path / EPISODES}: {error.strerror}.") from None
+        if summary and _is_summary(summary) and index.count < summary["episodes"]:
+            warn(f"{self.path / EPISODES} has only {index.count} of its {summary['episodes']} episodes.")
         return index
 
 
@@ -167,6 +178,19 @@ def find_episode(run: Run, name: str) -> Episode:
         raise UsageError(f"{run.path} has no episode or task {name!r}. --list gives the ids.")
     ids = (f"{e.id} ({'error' if not e.ok else f'reward {e.reward}'})" for e in found[:10])
     raise UsageError(f"{name!r} fits several episodes: {', '.join(ids)}{', and more' * (len(found) > 10)}.")
+
+
+def _is_summary(stored: dict[str, Any]) -> bool:
+    return _fits(stored, {"status": "", "planned": None, **summarise([], 1)})
+
+
+def _fits(value: Any, blank: Any) -> bool:
+    """Whether a value has the fields and types of a blank one. There, a number or None may be either."""
+    if isinstance(blank, dict):
+        return isinstance(value, dict) and all(k in value and _fits(value[k], v) for k, v in blank.items())
+    if blank is None or isinstance(blank, float):
+        return isinstance(value, int | float | None)
+    return isinstance(value, type(blank))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -187,7 +211,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = dict(loads((folder / MANIFEST).read_bytes()))
         version = int(manifest["version"])
-        if version <= FORMAT_VERSION and not (manifest["id"] and isinstance(manifest["config"], dict)):
+        if version <= FORMAT_VERSION and not (
+            manifest["id"]
+            and isinstance(manifest["config"], dict)
+            and isinstance(manifest["config"].get("pass_threshold", 1), int | float)
+            and isinstance(manifest.get("planned"), int | None)
+        ):
             raise ValueError
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"{folder} is not a run folder: it has no {MANIFEST}.") from None
