@@ -15,10 +15,10 @@ HOOK = "\n@rc.hookimpl\ndef rollcage_taskset():\n    return Numbers\n"
 def install(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
 
-    def install(package, id, code):
+    def install(package, id, code, group="tasksets"):
         write(f"site/{package}.py", code)
         write(f"site/{package}-1.0.dist-info/METADATA", f"Name: {package}\nVersion: 1.0\n")
-        write(f"site/{package}-1.0.dist-info/entry_points.txt", f"[rollcage.tasksets]\n{id} = {package}\n")
+        write(f"site/{package}-1.0.dist-info/entry_points.txt", f"[rollcage.{group}]\n{id} = {package}\n")
 
     return install
 
@@ -40,6 +40,30 @@ def test_a_broken_plugin_shows_its_error_and_spoils_nothing_else(install):
     errors = {plugin["id"]: plugin["error"] for plugin in json.loads(cli("plugins", "--json").stdout)}
     assert "no_such_sdk" in errors["bad"]
     assert errors["dataset"] is None
+
+
+def test_an_installed_observer_is_listed_and_chosen_by_its_name(install):
+    code = """
+    import rollcage as rc
+
+    class Bell(rc.Observer):
+        "Rings at the end."
+
+        class Config(rc.Observer.Config):
+            sound: str = "ding"
+
+        def run_finished(self, run):
+            print(self.config.sound)
+
+    @rc.hookimpl
+    def rollcage_observer():
+        return Bell
+    """
+    install("bells", "bell", code, "observers")
+    *_, head, line, options = (" ".join(line.split()) for line in cli("plugins").stdout.splitlines())
+    assert (head, line, options) == ("observers", "bell Rings at the end. (bells 1.0)", "options: sound")
+    done = cli("eval", write("n.py", NUMBERS), "--client", "scripted", "-s", "observers.bell.sound=dong")
+    assert "dong" in done.stderr
 
 
 def test_two_packages_with_one_id_are_both_named(install):

@@ -142,6 +142,23 @@ def test_a_trace_whose_numbers_disagree_is_graded_and_kept_out_of_training(serve
     assert "kept out of training" in trace.warnings[0]
 
 
+def test_an_export_to_a_file_keeps_the_best_samples_with_their_advantages_in_the_whole_group(server):
+    replies = iter(["42", "41", "41", "41"])
+    _, client = serving(server, lambda prompt: next(replies))
+    run = evaluate(server=server, client=client, rollouts=4)
+    done = cli("export", run.path, "--format", "tokens", "--min-reward", 1, "-o", "best.jsonl", "--json")
+    assert json.loads(done.stdout) == {
+        "path": "best.jsonl",
+        "written": 1,
+        "left_out": {"below --min-reward": 3},
+    }
+    best = json.loads(Path("best.jsonl").read_text())
+    assert (best["reward"], best["advantage"], best in exported(run)) == (1, 0.75, True)
+
+    cli("export", evaluate().path, "--format", "tokens", "-o", "best.jsonl", status=2)
+    assert json.loads(Path("best.jsonl").read_text()) == best
+
+
 def test_an_aborted_reply_is_no_turn(server):
     model, client = serving(server)
     model.spoil = changed(["choices", 0, "finish_reason"], "abort")
