@@ -1,6 +1,7 @@
 """One set of namespaces, with the relay as its first process."""
 
 import asyncio
+import ctypes
 import hashlib
 import json
 import os
@@ -14,6 +15,8 @@ import rollcage as rc
 from rollcage_bubblewrap.launcher import KIT, PROGRAMS, Launcher
 from rollcage_bubblewrap.roots import Root
 
+_MFD_CLOEXEC = 1
+
 
 class BubbleBox(rc.RelayBox):
     grace = 10.0  # bubblewrap exits once the kernel has ended every process of the box.
@@ -24,7 +27,7 @@ class BubbleBox(rc.RelayBox):
 
     async def start(self, root: Root) -> None:
         launcher = self._launcher
-        with open(os.memfd_create("info"), "rb") as info:
+        with open(_memory_file(), "rb") as info:
             argv = launcher.argv(root, launcher.kit.argv(KIT), ["--info-fd", str(info.fileno())])
             env = {"PATH": os.environ.get("PATH", os.defpath)}
             await self.attach(
@@ -53,10 +56,17 @@ class BubbleBox(rc.RelayBox):
         if "--library-path" not in arguments:
             return None
         # The box can come by the file that this process runs. It must be a copy, and not the host's.
-        with open(os.memfd_create("relay"), "wb", buffering=0) as copy:
+        with open(_memory_file(), "wb", buffering=0) as copy:
             copy.write(Path(program).read_bytes())
             argv = [f"/proc/self/fd/{copy.fileno()}", *arguments]
             return await rc.HostProcess.start(argv, env={}, pass_fds=[copy.fileno()], watched=False)
+
+
+def _memory_file() -> int:
+    """`os.memfd_create` is missing from a Python that was built for an old libc, as conda's are."""
+    if (descriptor := int(ctypes.CDLL(None, use_errno=True).memfd_create(b"rollcage", _MFD_CLOEXEC))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _staged(path: Path, programs: Path) -> Path:

@@ -18,6 +18,7 @@ import shutil
 import signal
 import socket
 import stat
+import subprocess
 import sys
 import time
 from typing import Any
@@ -25,8 +26,6 @@ from typing import Any
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 _prctl = getattr(_libc, "prctl", None)  # Linux only
-# What Python and `serve_run` ignore, and a command must not.
-_RESTORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def serve_run(runner: socket.socket, root: str) -> None:
@@ -35,7 +34,7 @@ def serve_run(runner: socket.socket, root: str) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: reap())
     # A scheduler may signal a whole job. The runner's exit is what starts the clean-up.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, do_nothing)  # Commands would inherit SIG_IGN.
     while message := receive(runner):
         _, (descriptor,) = message
         with socket.socket(fileno=descriptor) as channel:
@@ -93,12 +92,21 @@ class Keeper:
     def spawn(
         self, fds: list[int], number: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes
     ) -> None:
-        actions = [(os.POSIX_SPAWN_DUP2, fd, target) for fd, target in zip(fds, (1, 2, 0), strict=False)]
+        out, err, given = (*fds, None)[:3]
         try:
-            os.chdir(cwd)
-            os.putenv("PATH", env.get(b"PATH", b""))  # posix_spawnp searches ours, not the child's.
-            pid = os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_RESTORED)
-            self.running[pid], self.sessions[number] = number, pid
+            # Not posix_spawn, which cannot start a session in a Python that was built for an old libc.
+            child = subprocess.Popen(
+                argv,
+                stdin=given,
+                stdout=out,
+                stderr=err,
+                cwd=cwd,
+                env=env,
+                close_fds=False,
+                start_new_session=True,
+            )
+            child.returncode = 0  # or it would be reaped behind this keeper's back
+            self.running[child.pid], self.sessions[number] = number, child.pid
         except (OSError, ValueError, IndexError) as error:
             with contextlib.suppress(OSError):
                 os.write(fds[1], f"cannot run the command: {error}\n".encode(errors="replace")[:2000])
@@ -121,7 +129,6 @@ class Keeper:
                 with contextlib.suppress(OSError):
                     os.killpg(pid, signal.SIGKILL)
         kill_children()
-        os.chdir("/")
         remove(folder)
         self.running, self.sessions = {}, {}
 
