@@ -42,5 +42,6 @@ def test_a_run_of_format_1_opens_whole_and_resumes():
             assert rc.Episode.model_validate_json(line).model_dump(mode="json") == json.loads(line)
     rewards = [(e.task.level, e.reward) for e in rc.Run("run").episodes()]
     assert sorted(rewards) == [(1, 2.5), (1, 2.5), (2, None), (2, None)]
+    assert (rc.Run("run").summary["status"], rc.Run("run").summary["scored"]) == ("done", 2)
     resumed = rc.resume("run", taskset=Stored, rollouts=3, allow_code_change=True)
     assert (resumed.summary["scored"], resumed.summary["reward"]["mean"]) == (3, 3.5)

@@ -50,7 +50,7 @@ def dumps(value: Any) -> bytes:
 def loads(data: bytes | str) -> Any:
     """Parse JSON, or raise ValueError."""
     try:
-        return pydantic_core.from_json(data)
+        return pydantic_core.from_json(data, cache_strings="keys")
     except (ValueError, TypeError):
         try:
             return json.loads(data)
@@ -60,16 +60,16 @@ def loads(data: bytes | str) -> Any:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """A copy made of JSON's types alone. Sets are sorted, so that equal values give equal copies."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if depth > 100:
         return "[nested too deeply]"
-    if isinstance(value, BaseModel):
-        return plain(value.model_dump(warnings=False), depth + 1)
     if isinstance(value, dict):
         return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        return plain(value.model_dump(warnings=False), depth + 1)
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, set | frozenset):

@@ -11,6 +11,8 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_valida
 from rollcage.records.codec import Maybe, Sparse, plain
 from rollcage.records.messages import Message, Value
 
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
 
 class Network(Value):
     """What a box may reach."""
@@ -117,7 +119,7 @@ class Task(Value):
     def _content_hash(self) -> str:
         # Stored runs hold these hashes. Defaults are left out so that a new field changes none of them.
         content = plain(self.model_dump(exclude={"key"}, exclude_defaults=True, warnings=False))
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+        return hashlib.sha256(_canonical(content).encode()).hexdigest()[:16]
 
     @property
     def messages(self) -> list[Message]:

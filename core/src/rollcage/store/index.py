@@ -3,7 +3,7 @@
 import marshal
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from operator import itemgetter
+from operator import add, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,12 +81,12 @@ class Index:
                 f"This run has format version {episode['version']}. Upgrade Rollcage to read it."
             )
         entry = _entry(episode, self.end, len(line))
-        if not self._put("IGNORE", entry):
+        if not self._put("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", entry):
             old = self.find(entry.key, entry.number)
             assert old
             # With the same id, it is the same attempt, stored again with its group rewards.
             entry = entry._replace(retries=old.retries if old.id == entry.id else tuple(old.total))
-            self._put("REPLACE", entry)
+            self._put("REPLACE INTO entries VALUES (?, ?, ?, ?)", entry)
         self.end += len(line)
         return entry
 
@@ -119,11 +119,10 @@ class Index:
     def spent(self) -> Spent:
         return sum((entry.total for group in self.groups() for entry in group), Spent())
 
-    def _put(self, on_conflict: str, entry: Entry) -> int:
-        row = (as_blob(entry.key), entry.number, entry.offset, marshal.dumps(tuple(entry)))
-        return self._database.execute(
-            f"INSERT OR {on_conflict} INTO entries VALUES (?, ?, ?, ?)", row
-        ).rowcount
+    def _put(self, statement: str, entry: Entry) -> int:
+        # Version 2 spends no time on shared and interned strings.
+        row = (as_blob(entry.key), entry.number, entry.offset, marshal.dumps(tuple(entry), 2))
+        return self._database.execute(statement, row).rowcount
 
     def close(self) -> None:
         self._database.close()
@@ -133,6 +132,14 @@ def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
     traces, reward = episode["traces"], episode["reward"]
     if not (isinstance(episode["ok"], bool) and isinstance(episode["task"].get("info", {}), dict)):
         raise TypeError
+    warnings: list[str] = []
+    spent = [_NOTHING, _NOTHING]
+    for trace in traces:
+        warnings += trace.get("warnings", ())
+        whose = trace.get("role") == JUDGE
+        for call in trace.get("calls", ()):
+            if call.get("reply") is not None:
+                spent[whose] = tuple(map(add, spent[whose], Spent.of(call.get("usage"))))
     return Entry(
         int(episode["index"]),
         offset,
@@ -143,18 +150,11 @@ def _entry(episode: dict[str, Any], offset: int, length: int) -> Entry:
         {**episode["rewards"]},
         {**episode.get("metrics", {})},
         [(error["owner"], error["message"]) for error in episode["errors"]],
-        [trace["stop"] for trace in traces[:1]],
-        [warning for trace in traces for warning in trace.get("warnings", ())],
+        [traces[0]["stop"]] if traces else [],
+        warnings,
         episode["task"]["key"],
         episode["id"],
-        _spent([trace for trace in traces if trace.get("role") != JUDGE]),
-        _spent([trace for trace in traces if trace.get("role") == JUDGE]),
+        spent[0],
+        spent[1],
         _NOTHING,
     )
-
-
-def _spent(traces: list[dict[str, Any]]) -> tuple[Any, ...]:
-    each = [
-        Spent.of(c.get("usage")) for t in traces for c in t.get("calls", ()) if c.get("reply") is not None
-    ]
-    return tuple(each[0] if len(each) == 1 else map(sum, zip(*each, strict=True))) or _NOTHING

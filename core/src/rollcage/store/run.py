@@ -52,14 +52,15 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """What summary.json holds. For a run that is live or was killed, it is worked out afresh."""
-        if stored := self._stored_summary():
+        if "cost" in (stored := self._stored_summary() or {}):
             if not _is_summary(stored):
                 raise UsageError(f"{self.path / SUMMARY} is damaged. Delete it, and it is worked out afresh.")
             return stored
         self._manifest = read_manifest(self.path)
         is_live = "owner" in self._manifest and is_running(self._manifest["owner"])
         with self._indexed() as index:
-            return summary_of(self._manifest, index, "running" if is_live else "unfinished")
+            status = str(stored.get("status") or ("running" if is_live else "unfinished"))
+            return summary_of(self._manifest, index, status)
 
     def summary_by(self, field: str) -> dict[str, dict[str, Any]]:
         """A summary for each value of a task's field, or of a key of its `info`.
@@ -123,8 +124,7 @@ class Run:
 
     def _stored_summary(self) -> dict[str, Any] | None:
         with suppress(OSError, ValueError, TypeError):
-            if "cost" in (stored := dict(loads((self.path / SUMMARY).read_bytes()))):
-                return stored
+            return dict(loads((self.path / SUMMARY).read_bytes()))
         return None
 
     def _by_task(self) -> Iterator[Iterator[Episode]]:

@@ -11,9 +11,11 @@ import time
 TYPE_CHECKING = False  # Importing `typing` would double the relay's start.
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 IGNORED = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT, _signal.SIGUSR1)
 """By the relay, which an agent's broad `pkill` may hit."""
+_RESTORED = (_signal.SIGPIPE, _signal.SIGXFSZ, *IGNORED)
 
 
 def table(path: str) -> list[list[bytes]]:
@@ -44,20 +46,47 @@ def become(user: bytes, then: Callable[[], None] | None = None) -> bytes:
     return row[5] if row else b"/"
 
 
+def spawn(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, ends: tuple[int | None, int, int]) -> int:
+    """Start a command at a third of the cost of a fork. Return its pid, or 0 to leave it to `command`."""
+    actions: list[tuple[Any, ...]] = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+        if end is None
+        else (os.POSIX_SPAWN_DUP2, end, target)
+        for target, end in enumerate(ends)
+    ]
+    try:
+        before = os.getcwdb()
+        os.chdir(cwd)
+        try:
+            path = next(path for path in _paths(argv[0], env) if os.path.exists(path))
+            return os.posix_spawn(path, argv, env, file_actions=actions, setsid=True, setsigdef=_RESTORED)
+        finally:
+            try:
+                os.chdir(before)
+            except OSError:
+                pass
+    except Exception:  # A Python that was built for an old libc has no `setsid` here.
+        return 0
+
+
+def _paths(program: bytes, env: dict[bytes, bytes]) -> list[bytes]:
+    folders = env.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin").split(b":")
+    return [program] if b"/" in program else [os.path.join(folder, program) for folder in folders]
+
+
 def command(
     argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, user: bytes, on_become: Callable[[], None] | None
 ) -> int:
     """Return an exit code only if the command cannot start."""
     try:
         os.setsid()
-        for number in (_signal.SIGPIPE, _signal.SIGXFSZ, *IGNORED):
+        for number in _RESTORED:
             _signal.signal(number, _signal.SIG_DFL)
         if user:
             env.setdefault(b"HOME", become(user, on_become))
         os.chdir(cwd)
         failure = OSError(errno.ENOENT, "No such program", argv[0].decode(errors="replace"))
-        folders = env.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin").split(b":")
-        for path in [argv[0]] if b"/" in argv[0] else [os.path.join(folder, argv[0]) for folder in folders]:
+        for path in _paths(argv[0], env):
             try:
                 os.execve(path, argv, env)
             except (FileNotFoundError, NotADirectoryError):

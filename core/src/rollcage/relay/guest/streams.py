@@ -166,7 +166,13 @@ class Relay:
     def _fork(self, kind: int, number: int, payload: bytes) -> None:
         (stdin, sink), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
-            if not (pid := os.fork()):
+            pid = 0
+            if kind == frames.SPAWN:
+                argv, env, cwd, user, has_input = marshal.loads(payload)
+                if not user:
+                    ends = (stdin if has_input else None, stdout, stderr)
+                    pid = children.spawn(argv, {**self.env, **env}, cwd, ends)
+            if not (pid or (pid := os.fork())):
                 self._be_child(kind, payload, (stdin, stdout, stderr), sink)
             self.streams[number] = Stream(number, sink, {out: frames.STDOUT, err: frames.STDERR}, pid)
         finally:
