@@ -60,7 +60,8 @@ def workdir(reward=REWARD, rows=({"prompt": "go", "ground_truth": 42},), **files
 def run(*replies, taskset=(), **config):
     defaults = {"client": {"id": "scripted", "replies": list(replies or ["42"])}, "runtime": "subprocess"}
     table = {"path": "work", **dict(taskset)}
-    return list(rc.evaluate("workdir", taskset=table, model="m", harness="null", **defaults | config).episodes())
+    run = rc.evaluate("workdir", taskset=table, model="m", harness="null", **defaults | config)
+    return list(run.episodes())
 
 
 def check_rollouts_are_apart(runtime):

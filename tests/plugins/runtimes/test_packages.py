@@ -21,6 +21,8 @@ from support.running import (
 )
 from support.wheels import wheel
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def index(tmp_path, monkeypatch):

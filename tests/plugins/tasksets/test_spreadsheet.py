@@ -21,6 +21,8 @@ from rollcage_spreadsheet.ranges import MAX_COLUMN, MAX_ROW, Range, parse
 from support.running import alive, cli, eventually, results, write
 from support.workbooks import OPEN, SAVE, attempt, copying, doubling, faults, python, save
 
+pytestmark = pytest.mark.slow
+
 DOUBLE = OPEN + "sheet['B1'] = 2 * sheet['A1'].value" + SAVE
 FORMULA = OPEN + "sheet['B1'] = '=2*A1'" + SAVE
 

@@ -10,6 +10,8 @@ from rollcage_workdir import Workdir, parsers
 from support.running import cli, results, using, write
 from support.workdirs import CONFIG, REWARD, check_rollouts_are_apart, run, workdir
 
+pytestmark = pytest.mark.slow
+
 ROW = '{"prompt": "go", "ground_truth": 1}\n'
 
 
