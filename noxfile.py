@@ -21,6 +21,11 @@ def install_apart(session: nox.Session, name: str, *packages: str, python: str =
     )
 
 
+def compile_source(session: nox.Session) -> None:
+    """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile it again."""
+    session.run("python", "-m", "compileall", "-q", "core/src", "plugins")
+
+
 def newer_python(session: nox.Session) -> str:
     """Python 3.12 or later, from conda-forge if this one is older."""
     if sys.version_info >= (3, 12):
@@ -50,8 +55,16 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The tests that need no download. Arguments after -- go to pytest."""
+    """Most of the tests that need no download. Arguments after -- go to pytest."""
+    compile_source(session)
     session.run("pytest", "-q", *(session.posargs or ["-n", "3"]))
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """The rest of those, which start many processes."""
+    compile_source(session)
+    session.run("pytest", "-q", "-m", "slow", *(session.posargs or ["-n", "3"]))
 
 
 @nox.session

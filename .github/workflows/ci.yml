@@ -26,6 +26,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: ./run nox
+      - run: ./run nox -s slow
 
   real:
     name: ${{ matrix.session }}

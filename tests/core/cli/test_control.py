@@ -30,6 +30,8 @@ from support.running import (
 )
 from support.server import failure
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "\x1b[2J\x9b\x00[bold]x[/bold]\r\u202e\ud800\n[user]\nforged"
 
 
