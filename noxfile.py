@@ -72,7 +72,7 @@ def real(session: nox.Session) -> None:
     """The tests with a real model, with LibreOffice, and with clean installs."""
     apt = "apt-get update -qq && apt-get install -qq --no-install-recommends libreoffice-calc >/dev/null"
     session.run("sh", "-c", f"command -v localc >/dev/null || {{ {apt}; }}")
-    session.run("pytest", "-q", "-m", "real", "--timeout", "900", *session.posargs)
+    session.run("pytest", "-q", "-m", "real", "--timeout", "900", *(session.posargs or ["-n", "2"]))
 
 
 @nox.session

@@ -20,11 +20,12 @@ PROJECTS = {
     for path in (ROOT / "core/pyproject.toml", *sorted(ROOT.glob("plugins/*/*/pyproject.toml")))
 }
 LOAD = """
-import importlib, pkgutil, sys
+import contextlib, importlib, pkgutil, rollcage, sys
 from rollcage.plugins import ALL_KINDS, Registry
 package = importlib.import_module(sys.argv[1])
 for module in pkgutil.walk_packages(package.__path__, f"{sys.argv[1]}."):
-    importlib.import_module(module.name)
+    with contextlib.suppress(rollcage.UsageError):  # which names an extra to install
+        module.name.endswith("__main__") or importlib.import_module(module.name)
 registry = Registry()
 print(*(id for kind in ALL_KINDS for id in registry.ids(kind) if registry.load(kind, id)))
 """
@@ -88,7 +89,7 @@ def test_the_core_alone_is_under_35_packages_and_says_what_to_install(wheels):
     assert (done.returncode, b"pip install rollcage-default" in done.stderr) == (2, True)
 
 
-# The trainer would bring torch's CUDA build. `nox -s trl` installs it, with no other extra package of note.
+# The trainer would bring torch's CUDA build. `nox -s trl` installs it beside a CPU build.
 @pytest.mark.parametrize("name", sorted(PROJECTS.keys() - {"rollcage", "rollcage_trl"}))
 def test_a_plugin_loads_with_only_the_dependencies_that_it_declares(wheels, name):
     run("uv", "venv", "--quiet", "--python", sys.executable, "env")
