@@ -40,7 +40,8 @@ class Mock:
             message = {"role": "assistant", "content": None, "tool_calls": [call]}
         self.answers += "tool_calls" not in message
         finish = "tool_calls" if "tool_calls" in message else "stop"
-        reply = {"id": "reply", "object": "chat.completion", "created": 0, "model": body["model"]}
+        shape = "chat.completion.chunk" if body.get("stream") else "chat.completion"
+        reply = {"id": "reply", "object": shape, "created": 0, "model": body["model"]}
         reply["usage"] = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}
         choice = {"index": 0, "delta" if body.get("stream") else "message": message, "finish_reason": finish}
         text = json.dumps(reply | {"choices": [choice]})

@@ -26,7 +26,7 @@ CONCURRENCY = 64
 def cpu_per_rollout(side: str, turns: int, ours: int, peers: int, *flags: str) -> float:
     """The slope between a small run and a large one, which leaves out start-up."""
     extra = ours if side in ("Rollcage", "Floor") else peers
-    few, extra = (4, 12) if side == "verifiers" else (CONCURRENCY, extra)  # It takes seconds for each.
+    few, extra = (2, 6) if side == "verifiers" else (CONCURRENCY, extra)  # It takes seconds for each.
     small, large = (
         rollouts(side, f"turns-{turns}", count, CONCURRENCY, *flags, shell=turns > 0)
         for count in (few, few + extra)
