@@ -1,5 +1,7 @@
 """A real llama.cpp server with a small real model. Both are fetched once, and kept in the user's cache."""
 
+import contextlib
+import http.client
 import os
 import re
 import shutil
@@ -9,7 +11,6 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 from filelock import FileLock
 from huggingface_hub import snapshot_download
 
@@ -40,7 +41,11 @@ def _ready_url(process, log):
     text = log.read_text(errors="replace")
     assert process.poll() is None, f"llama-server stopped:\n{text[-3000:]}"
     found = re.search(r"listening on (http://127\.0\.0\.1:\d+)", text)
-    return found and httpx.get(f"{found[1]}/health", trust_env=False).is_success and found[1]
+    if not found:
+        return None
+    with contextlib.closing(http.client.HTTPConnection(found[1].removeprefix("http://"))) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200 and found[1]
 
 
 def _program():
