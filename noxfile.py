@@ -21,6 +21,12 @@ def install_apart(session: nox.Session, name: str, *packages: str, python: str =
     )
 
 
+def install_debian(session: nox.Session, package: str, *, program: str) -> None:
+    """Unless its program is already there."""
+    apt = f"apt-get update -qq && apt-get install -qq --no-install-recommends {package} >/dev/null"
+    session.run("sh", "-c", f"command -v {program} >/dev/null || {{ {apt}; }}")
+
+
 def compile_source(session: nox.Session) -> None:
     """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile it again."""
     session.run("python", "-m", "compileall", "-q", "core/src", "plugins")
@@ -70,8 +76,7 @@ def slow(session: nox.Session) -> None:
 @nox.session
 def real(session: nox.Session) -> None:
     """The tests with a real model, with LibreOffice, and with clean installs."""
-    apt = "apt-get update -qq && apt-get install -qq --no-install-recommends libreoffice-calc >/dev/null"
-    session.run("sh", "-c", f"command -v localc >/dev/null || {{ {apt}; }}")
+    install_debian(session, "libreoffice-calc", program="localc")
     session.run("pytest", "-q", "-m", "real", "--timeout", "900", *(session.posargs or ["-n", "2"]))
 
 
@@ -80,8 +85,7 @@ def isolated(session: nox.Session) -> None:
     """Real CLIs, SDKs and sandboxes. What they need is fetched first; then they have only loopback."""
     session.run("python", "-m", "support.agents", env={"PYTHONPATH": "tests"})
     session.run("sh", "tests/support/get_sandboxes.sh")
-    apt = "apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null"
-    session.run("sh", "-c", f"command -v chromium >/dev/null || {{ {apt}; }}")
+    install_debian(session, "chromium", program="chromium")
     session.run("uv", "build", "--quiet", "--all-packages", "--wheel", "--clear", "--out-dir", ".nox/dist")
     session.run("uv", "venv", "--quiet", "--clear", "--seed", "--python", sys.executable, ".nox/clean")
     wheels = ["--find-links", ".nox/dist", "-c", "constraints.txt", "rollcage", "rollcage-claude-code"]

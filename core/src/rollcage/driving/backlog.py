@@ -22,22 +22,21 @@ class Backlog:
         self._writer, self._indexes, self._progress = writer, indexes, progress
         self._untried, self._tried = Spool(), Spool()
         self._changed: dict[str, Any] | None = None
-        self._stored = self._count = 0
+        self._stored = 0
 
     def close(self) -> None:
         self._untried.close()
         self._tried.close()
 
     def add(self, task: Task) -> None:
-        self._count += 1
         if not (group := self._writer.index.group(task.key)):
-            return self._untried.add(task)
+            self._untried.add(task)
+            return
         self._stored += 1
         self._changed = self._changed or self._writer.other_task(group[0], task)
         self._progress.add_stored(group)
-        if not self._indexes(task.key) <= {entry.number for entry in group if entry.ok and not entry.pending}:
+        if not self._indexes(task.key) <= {entry.number for entry in group if entry.is_settled}:
             self._tried.add(task)
-        return None
 
     def check(self, again: Iterable[Task]) -> None:
         """`again` is the same tasks. It is read only to name one that has gone."""
@@ -53,8 +52,8 @@ class Backlog:
                         break
             raise _refusal(writer.read(first)["task"], "is changed or no longer selected")
         planned = writer.manifest.get("planned", 0) // writer.manifest["config"].get("rollouts", 1)
-        if self._count < planned:
-            raise UsageError(f"Cannot resume with {self._count} tasks: the run has {planned}.")
+        if (count := self._stored + self._untried.count) < planned:
+            raise UsageError(f"Cannot resume with {count} tasks: the run has {planned}.")
 
     def batches(self, *, with_stored: bool) -> Iterator[Batch]:
         """Stored episodes are read back only for a group reward."""

@@ -141,7 +141,7 @@ class Rescoring:
                 )
 
     def _check_same_rewards(self) -> None:
-        if not (entry := next((e for e in self._entries() if e.ok and not e.pending), None)):
+        if not (entry := next((e for e in self._entries() if e.is_settled), None)):
             return
         behaviour = self._plan.behaviour
         names = {f.name for f in (*behaviour.rewards, *behaviour.episode_rewards, *behaviour.group_rewards)}
@@ -206,9 +206,7 @@ class Rescoring:
                     and (found := by_prompt.get(key))
                 ):
                     found = found.model_copy(update={"key": old.key})
-                is_copied = self._only_failed and all(
-                    e.ok and not e.pending for e in source.index.group(old.key)
-                )
+                is_copied = self._only_failed and all(e.is_settled for e in source.index.group(old.key))
                 unmatched += not (found or is_copied)
                 plan.tasks.add(found if found and not is_copied else old)
         if unmatched:

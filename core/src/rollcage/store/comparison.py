@@ -92,4 +92,4 @@ def differences(a: Any, b: Any, path: tuple[str, ...] = ()) -> Iterator[dict[str
 
 
 def _scores(group: list[Entry]) -> list[float]:
-    return [entry.reward for entry in group if entry.ok and not entry.pending and entry.reward is not None]
+    return [entry.reward for entry in group if entry.is_settled and entry.reward is not None]

@@ -47,6 +47,11 @@ class Entry(NamedTuple):
         """Whether its rollout need not run again. A pending one may still need its group rewards."""
         return self.ok or self.pending
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing is left to do for it."""
+        return self.ok and not self.pending
+
 
 class Index:
     def __init__(self) -> None:

@@ -52,7 +52,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """What summary.json holds. For a run that is live or was killed, it is worked out afresh."""
-        if "cost" in (stored := self._stored_summary() or {}):
+        if "cost" in (stored := self._stored_summary()):
             if not _is_summary(stored):
                 raise UsageError(f"{self.path / SUMMARY} is damaged. Delete it, and it is worked out afresh.")
             return stored
@@ -122,10 +122,10 @@ class Run:
             episodes = [self._episode(read(entry)) for entry in index.group(key)]
         return Group(task=episodes[0].task, episodes=episodes) if episodes else None
 
-    def _stored_summary(self) -> dict[str, Any] | None:
+    def _stored_summary(self) -> dict[str, Any]:
         with suppress(OSError, ValueError, TypeError):
             return dict(loads((self.path / SUMMARY).read_bytes()))
-        return None
+        return {}
 
     def _by_task(self) -> Iterator[Iterator[Episode]]:
         # An index of its own, which no other call changes while this goes through it.

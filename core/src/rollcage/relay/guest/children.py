@@ -47,7 +47,7 @@ def become(user: bytes, then: Callable[[], None] | None = None) -> bytes:
 
 
 def spawn(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, ends: tuple[int | None, int, int]) -> int:
-    """Start a command at a third of the cost of a fork. Return its pid, or 0 to leave it to `command`."""
+    """Start a command without the cost of a fork. Return its pid, or 0 to leave it to `command`."""
     actions: list[tuple[Any, ...]] = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
         if end is None
